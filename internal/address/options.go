@@ -14,20 +14,13 @@ import (
 // It uses TLS when the address asks for it or tlsConfig is not nil. An address that names sentinels
 // has no Addr: set it to a node's first.
 func (a Address) Options(tlsConfig *tls.Config) *redis.Options {
-	if tlsConfig == nil && a.TLS {
-		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
-	if tlsConfig != nil && tlsConfig.ServerName == "" {
-		tlsConfig = tlsConfig.Clone()
-		tlsConfig.ServerName = a.Host()
-	}
 	return &redis.Options{
 		Network:                  a.Network,
 		Addr:                     a.Addr,
 		Username:                 a.Username,
 		Password:                 a.Password,
 		DB:                       a.DB,
-		TLSConfig:                tlsConfig,
+		TLSConfig:                a.TLSConfig(tlsConfig),
 		Protocol:                 2,
 		MaxRetries:               -1,
 		DialerRetries:            1,
@@ -35,6 +28,27 @@ func (a Address) Options(tlsConfig *tls.Config) *redis.Options {
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
+}
+
+// TLSConfig returns the configuration for one dial to a: the newest form of base (see package certs),
+// verifying a's host unless base names another. It is nil for plain text: no base, and no TLS in a.
+func (a Address) TLSConfig(base *tls.Config) *tls.Config {
+	switch {
+	case base == nil && !a.TLS:
+		return nil
+	case base == nil:
+		return &tls.Config{MinVersion: tls.VersionTLS12, ServerName: a.Host()}
+	}
+	config := base.Clone()
+	if base.GetConfigForClient != nil {
+		if newest, err := base.GetConfigForClient(nil); err == nil && newest != nil {
+			config.RootCAs = newest.RootCAs
+		}
+	}
+	if config.ServerName == "" {
+		config.ServerName = a.Host()
+	}
+	return config
 }
 
 // Host is the name or IP address in Addr, and "localhost" where there is none.

@@ -1,0 +1,106 @@
+// Package certs builds TLS configurations from PEM files, and re-reads the files when they change.
+// Verification is always on.
+package certs
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/config"
+)
+
+// Server returns the configuration for a listener. With clientCA, each client must show a certificate that it signed.
+func Server(cert, key, clientCA string) (*tls.Config, error) {
+	current, err := newReloading(func() (*tls.Config, error) {
+		pair, err := loadPair(cert, key)
+		if err != nil {
+			return nil, err
+		}
+		c := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*pair}}
+		if clientCA != "" {
+			c.ClientAuth = tls.RequireAndVerifyClientCert
+			c.ClientCAs, err = loadCA(clientCA)
+		}
+		return c, err
+	}, cert, key, clientCA)
+	if err != nil {
+		return nil, err
+	}
+	return following(current), nil
+}
+
+// Client returns the configuration for dialling servers. Pass it through ForHost at every dial:
+// that names the host to verify and picks up a changed CA file, which a plain Clone cannot.
+func Client(files config.ClientTLS) (*tls.Config, error) {
+	var ownCertificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
+	if files.Cert != "" || files.Key != "" {
+		pair, err := newReloading(func() (*tls.Certificate, error) { return loadPair(files.Cert, files.Key) }, files.Cert, files.Key)
+		if err != nil {
+			return nil, err
+		}
+		ownCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.get(), nil }
+	}
+	current, err := newReloading(func() (c *tls.Config, err error) {
+		c = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: files.ServerName, GetClientCertificate: ownCertificate}
+		if files.CA != "" {
+			c.RootCAs, err = loadCA(files.CA)
+		}
+		return c, err
+	}, files.CA)
+	if err != nil {
+		return nil, err
+	}
+	return following(current), nil
+}
+
+// Upstream is Client for cfg's upstream. It returns nil when that speaks plain text.
+func Upstream(cfg *config.Config) (*tls.Config, error) {
+	if !cfg.Upstream.TLS && !cfg.UpstreamTLS.IsSet() {
+		return nil, nil
+	}
+	c, err := Client(cfg.UpstreamTLS)
+	if err != nil {
+		return nil, fmt.Errorf("upstream_tls: %w", err)
+	}
+	return c, nil
+}
+
+// ForHost returns the configuration for one dial to addr (host:port), from one that Client returned.
+func ForHost(base *tls.Config, addr string) *tls.Config {
+	return address.Address{Network: "tcp", Addr: addr}.TLSConfig(base)
+}
+
+// following returns a configuration that is complete as of now and gives its newest form through
+// GetConfigForClient. crypto/tls calls that for a server, and address.TLSConfig for a client.
+func following(current *reloading[*tls.Config]) *tls.Config {
+	c := current.get().Clone()
+	c.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return current.get(), nil }
+	return c
+}
+
+func loadPair(cert, key string) (*tls.Certificate, error) {
+	if cert == "" || key == "" {
+		return nil, errors.New("a certificate and its key go together: set both")
+	}
+	pair, err := tls.LoadX509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("certificate %s with key %s: %w", cert, key, err)
+	}
+	return &pair, nil
+}
+
+func loadCA(path string) (*x509.CertPool, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("CA: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("CA: %s holds no PEM certificate", path)
+	}
+	return pool, nil
+}
