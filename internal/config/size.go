@@ -35,18 +35,18 @@ var (
 func ParseSize(s string) (Size, error) {
 	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(s)))
 	if match == nil {
-		return 0, fmt.Errorf("%q is not a size: write it like 10240, 10kb or 1.5 MiB", s)
+		return 0, fmt.Errorf("%s is not a size: write it like 10240, 10kb or 1.5 MiB", quote(s))
 	}
 	number, prefix, unit := ungroup.Replace(match[1]), match[2], match[3]
 	if prefix == "" && strings.Contains(number, ".") {
-		return 0, fmt.Errorf("%q is not a whole number of bytes: add a unit, as in 1.5 MiB", s)
+		return 0, fmt.Errorf("%s is not a whole number of bytes: add a unit, as in 1.5 MiB", quote(s))
 	}
 	if len(prefix) == 1 && unit != "" {
 		prefix += "i"
 	}
 	bytes, err := humanize.ParseBytes(number + prefix)
 	if err != nil || bytes > math.MaxInt64/2 {
-		return 0, fmt.Errorf("%q is too large", s)
+		return 0, fmt.Errorf("%s is too large", quote(s))
 	}
 	return Size(bytes), nil
 }
@@ -54,11 +54,11 @@ func ParseSize(s string) (Size, error) {
 // parseCount reads a whole number, 0 or more: 10000, 10,000 or 10_000.
 func parseCount(s string) (int64, error) {
 	if !countPattern.MatchString(s) {
-		return 0, fmt.Errorf("%q is not a whole number, 0 or more", s)
+		return 0, fmt.Errorf("%s is not a whole number, 0 or more", quote(s))
 	}
 	count, err := strconv.ParseInt(ungroup.Replace(s), 10, 64)
 	if errors.Is(err, strconv.ErrRange) {
-		return 0, fmt.Errorf("%q is too large", s)
+		return 0, fmt.Errorf("%s is too large", quote(s))
 	}
 	return count, err
 }
