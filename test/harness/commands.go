@@ -1,0 +1,95 @@
+package harness
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/respguard/respguard/internal/redistest"
+)
+
+var word = regexp.MustCompile(`"(?:\\.|[^"\\])*"|\S+`)
+
+// Commands reads commands written as in `SET k "a\r\nb" ; GET k`. A lone
+// semicolon ends a command, and a quoted word is a Go string.
+func Commands(text string) [][]string {
+	commands := [][]string{nil}
+	for _, w := range word.FindAllString(text, -1) {
+		if w == ";" {
+			commands = append(commands, nil)
+			continue
+		}
+		if unquoted, err := strconv.Unquote(w); err == nil && w[0] == '"' {
+			w = unquoted
+		}
+		commands[len(commands)-1] = append(commands[len(commands)-1], w)
+	}
+	return commands
+}
+
+// Pipeline returns Commands(text) as a client sends them.
+func Pipeline(text string) string {
+	var wire strings.Builder
+	for _, args := range Commands(text) {
+		wire.WriteString(redistest.Encode(args...))
+	}
+	return wire.String()
+}
+
+// Ask sends Commands(text) in one write and returns a reply for each.
+func Ask(t testing.TB, c *redistest.Conn, text string) []string {
+	t.Helper()
+	c.Write(Pipeline(text))
+	replies := make([]string, len(Commands(text)))
+	for i := range replies {
+		replies[i] = c.ReadRaw()
+	}
+	return replies
+}
+
+// Expect is Ask, and fails the test unless each reply starts as wanted.
+func Expect(t testing.TB, c *redistest.Conn, text string, prefixes ...string) {
+	t.Helper()
+	replies := Ask(t, c, text)
+	if len(replies) != len(prefixes) {
+		t.Fatalf("%.200s: %d commands, but %d wanted replies", text, len(replies), len(prefixes))
+	}
+	for i, reply := range replies {
+		if !strings.HasPrefix(reply, prefixes[i]) {
+			t.Fatalf("%.200s: reply %d is %.200q, want %.200q", text, i+1, reply, prefixes[i])
+		}
+	}
+}
+
+// Must is Ask, and fails the test on an error reply.
+func Must(t testing.TB, c *redistest.Conn, text string) {
+	t.Helper()
+	for i, reply := range Ask(t, c, text) {
+		if reply[0] == '-' {
+			t.Fatalf("%.200s: reply %d is %q", text, i+1, reply)
+		}
+	}
+}
+
+// Stat returns the number that follows label in the server's INFO, or 0 if
+// there is none. Labels look like "blocked_clients:" or "cmdstat_get:calls=".
+func Stat(t testing.TB, server *redistest.Server, label string) int {
+	t.Helper()
+	info, err := server.Client().Info(t.Context(), "all").Result()
+	if err != nil {
+		t.Fatalf("INFO: %v", err)
+	}
+	match := regexp.MustCompile(`\n` + regexp.QuoteMeta(label) + `(\d+)`).FindStringSubmatch(info)
+	if match == nil {
+		return 0
+	}
+	n, _ := strconv.Atoi(match[1])
+	return n
+}
+
+// WaitStat waits until Stat has the wanted value.
+func WaitStat(t testing.TB, server *redistest.Server, label string, want int) {
+	t.Helper()
+	Eventually(t, label+strconv.Itoa(want), func() bool { return Stat(t, server, label) == want })
+}
