@@ -1,0 +1,124 @@
+package hits
+
+import (
+	"cmp"
+	"net"
+	"strings"
+	"time"
+)
+
+// Limits of one record.
+const (
+	maxUses      = 12 // pairs of rule and command
+	maxSenders   = 8  // for each use
+	maxAddresses = 4  // for each sender
+	maxNameBytes = 128
+)
+
+// Kind says what an entry's name is the name of.
+type Kind string
+
+// The kinds.
+const (
+	KindKey     Kind = "key"
+	KindGlob    Kind = "glob"    // the argument of KEYS or of SCAN's MATCH
+	KindScript  Kind = "script"  // a script's SHA or a function's name
+	KindCommand Kind = "command" // the hit is about the command; its key need not be big
+)
+
+// subject is what a record is about: a key, or a pattern of keys.
+type subject struct {
+	name string
+	db   int
+	kind Kind
+}
+
+// record is what is known about a subject from the hits of one class.
+type record struct {
+	subject
+	pattern     string
+	cut         bool
+	shard       string
+	hits        uint64
+	served      int64
+	actions     [len(actionNames)]uint64
+	first, last time.Time
+	uses        top[useID, use]
+
+	facts
+	lookup lookupState
+}
+
+type useID struct {
+	Label
+	command string
+}
+
+type use struct {
+	hits            uint64
+	served          int64
+	elements, bytes int64  // the largest seen
+	key             string // the first seen
+	manyKeys        bool
+	senders         top[senderID, sender]
+}
+
+// senderID tells applications apart. The copies of one differ by address.
+type senderID struct {
+	name, library, user string
+}
+
+type sender struct {
+	hits  uint64
+	hosts top[string, uint64]
+}
+
+// add counts a row's hits. host is that of its client.
+func (rec *record) add(r *row, host string, now time.Time) {
+	if rec.hits == 0 {
+		rec.first = now
+	}
+	rec.last = now
+	rec.hits += r.count
+	rec.served += r.Served
+	rec.actions[r.Action] += r.count
+	rec.shard = cmp.Or(r.Shard, rec.shard)
+	rec.cut = rec.cut || r.cut
+
+	u := rec.uses.count(useID{Label{r.Rule, r.Action}, r.Command}, r.count, maxUses)
+	if u.hits == 0 {
+		u.key = string(r.Key)
+	}
+	u.manyKeys = u.manyKeys || r.cut || u.key != string(r.Key)
+	u.hits += r.count
+	u.served += r.Served
+	u.elements, u.bytes = max(u.elements, r.Elements), max(u.bytes, r.Bytes)
+
+	s := u.senders.count(senderID{r.Client.Name, r.Client.Library, r.Client.User}, r.count, maxSenders)
+	s.hits += r.count
+	*s.hosts.count(host, r.count, maxAddresses) += r.count
+}
+
+// worth favours what is big, hit often, and hit lately.
+func (rec *record) worth(now time.Time) float64 {
+	const bytesPerElement = 16
+	size := max(float64(rec.bytes), float64(rec.elements)*bytesPerElement, 1)
+	return float64(rec.hits) * size / (now.Sub(rec.last) + time.Minute).Seconds()
+}
+
+// hostOf drops an address's port, which is new for each connection.
+func hostOf(addr string) string {
+	if host, _, err := net.SplitHostPort(addr); err == nil {
+		return host
+	}
+	return addr
+}
+
+// shorten bounds the names that a client chose.
+func (c *Client) shorten() {
+	for _, name := range [...]*string{&c.Name, &c.Library, &c.User} {
+		if len(*name) > maxNameBytes {
+			*name = strings.Clone((*name)[:maxNameBytes])
+		}
+	}
+}
