@@ -2,9 +2,13 @@ package report
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"io"
+	"iter"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
 )
@@ -23,49 +27,65 @@ type Table struct {
 }
 
 // WriteText prints aligned columns, with numbers to the right.
-func (t Table) WriteText(w io.Writer) error {
-	header := make([]string, len(t.Columns))
-	widths := make([]int, len(t.Columns))
-	numeric := make([]bool, len(t.Columns))
-	for i, name := range t.Columns {
+func (t Table) WriteText(w io.Writer) error { return writeText(w, t.Columns, slices.Values(t.Rows)) }
+
+// WriteCSV prints a header and the rows, with numbers in full.
+func (t Table) WriteCSV(w io.Writer) error { return writeCSV(w, t.Columns, slices.Values(t.Rows)) }
+
+// writeText goes through rows twice, so that it need not hold them.
+func writeText(w io.Writer, columns []string, rows iter.Seq[[]any]) error {
+	header := make([]any, len(columns))
+	for i, name := range columns {
 		header[i] = strings.ToUpper(strings.ReplaceAll(strings.TrimSuffix(name, "_ms"), "_", " "))
-		widths[i] = len(header[i])
 	}
-	lines := append(make([][]string, 0, len(t.Rows)+1), header)
-	for _, row := range t.Rows {
-		line := make([]string, len(row))
+	widths, numeric := make([]int, len(columns)), make([]bool, len(columns))
+	measure := func(row []any) bool {
 		for i, cell := range row {
 			text, number := textCell(cell)
-			line[i] = text
 			numeric[i] = numeric[i] || number
-			widths[i] = max(widths[i], min(uniseg.StringWidth(text), maxPadding))
+			widths[i] = max(widths[i], min(displayWidth(text), maxPadding))
 		}
-		lines = append(lines, line)
+		return true
 	}
+	measure(header)
+	rows(measure)
 
 	out := bufio.NewWriter(w)
-	for _, line := range lines {
-		for i, text := range line {
-			padding := strings.Repeat(" ", max(widths[i]-uniseg.StringWidth(text), 0))
+	var line []byte
+	write := func(row []any) bool {
+		line = line[:0]
+		for i, cell := range row {
+			text, _ := textCell(cell)
+			padding := strings.Repeat(" ", max(widths[i]-displayWidth(text), 0))
 			if numeric[i] {
-				line[i] = padding + text
+				line = append(append(line, padding...), text...)
 			} else {
-				line[i] = text + padding
+				line = append(append(line, text...), padding...)
 			}
+			line = append(line, "  "...)
 		}
-		_, _ = out.WriteString(strings.TrimRight(strings.Join(line, "  "), " ") + "\n") // Flush reports it
+		_, err := out.Write(append(bytes.TrimRight(line, " "), '\n'))
+		return err == nil // Flush reports it
 	}
+	write(header)
+	rows(write)
 	return out.Flush()
 }
 
-// WriteCSV prints a header and the rows, with numbers in full.
-func (t Table) WriteCSV(w io.Writer) error {
+func displayWidth(text string) int {
+	if utf8.RuneCountInString(text) == len(text) {
+		return len(text)
+	}
+	return uniseg.StringWidth(text)
+}
+
+func writeCSV(w io.Writer, columns []string, rows iter.Seq[[]any]) error {
 	out := csv.NewWriter(w)
-	if err := out.Write(t.Columns); err != nil {
+	if err := out.Write(columns); err != nil {
 		return err
 	}
-	record := make([]string, 0, len(t.Columns))
-	for _, row := range t.Rows {
+	record := make([]string, 0, len(columns))
+	for row := range rows {
 		record = record[:0]
 		for _, cell := range row {
 			record = append(record, csvCell(cell))

@@ -1,0 +1,105 @@
+package rdb
+
+import (
+	"context"
+	"errors"
+	"hash/crc64"
+	"io"
+)
+
+const (
+	chunkSize  = 256 << 10
+	readAhead  = 4 // chunks
+	jonesPoly  = 0x95ac9329ac4bc9b5
+	chunkSpace = maxTake + chunkSize
+)
+
+var jonesTable = crc64.MakeTable(jonesPoly)
+
+// checksum extends Redis's CRC-64, which lacks the inversions of hash/crc64.
+func checksum(sum uint64, p []byte) uint64 { return ^crc64.Update(^sum, jonesTable, p) }
+
+// chunk is one read of the file.
+type chunk struct {
+	// space holds the data from maxTake on. The room in front of it is for the
+	// bytes left unread in the chunk before.
+	space     []byte
+	sumBefore uint64 // of all earlier chunks
+	err       error  // what follows the data
+}
+
+// file is a window on the snapshot. A goroutine reads and checksums ahead of
+// it, so that parsing overlaps both and a silent pipe cannot delay an interrupt.
+type file struct {
+	window
+	ctx      context.Context
+	current  chunk
+	filled   chan chunk
+	spent    chan []byte
+	progress func(offset int64)
+}
+
+// openFile starts reading r, until ctx ends.
+func openFile(ctx context.Context, r io.Reader, progress func(offset int64)) *file {
+	f := &file{ctx: ctx, filled: make(chan chunk, readAhead), spent: make(chan []byte, readAhead), progress: progress}
+	f.refill = f.nextChunk
+	go f.readAhead(r)
+	return f
+}
+
+func (f *file) readAhead(r io.Reader) {
+	var sum uint64
+	for made := 0; ; made++ {
+		var space []byte
+		if made < readAhead {
+			space = make([]byte, chunkSpace)
+		} else {
+			select {
+			case space = <-f.spent:
+			case <-f.ctx.Done():
+				return
+			}
+		}
+		n, err := io.ReadAtLeast(r, space[maxTake:chunkSpace], 1)
+		c := chunk{space: space[:maxTake+n], sumBefore: sum, err: err}
+		sum = checksum(sum, c.space[maxTake:])
+		f.filled <- c // has room for every chunk there is
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (f *file) nextChunk() {
+	var next chunk
+	select {
+	case next = <-f.filled:
+	case <-f.ctx.Done():
+	}
+	switch {
+	case f.ctx.Err() != nil:
+		panic(failure{f.ctx.Err()})
+	case errors.Is(next.err, io.EOF):
+		f.pos = len(f.buf)
+		panic(failure{ErrTruncated})
+	case next.err != nil:
+		panic(failure{next.err})
+	}
+	unread := f.buf[f.pos:]
+	buf := next.space[maxTake-len(unread):]
+	copy(buf, unread)
+	if f.current.space != nil {
+		f.spent <- f.current.space
+	}
+	f.current, f.buf, f.start, f.pos = next, buf, f.offset(), 0
+	if f.progress != nil {
+		f.progress(f.start + int64(len(buf)))
+	}
+}
+
+// sum returns the checksum of all bytes consumed. It follows a call of byte,
+// which leaves none unread from an earlier chunk.
+func (f *file) sum() uint64 {
+	data := f.current.space[maxTake:]
+	return checksum(f.current.sumBefore, data[:len(data)-(len(f.buf)-f.pos)])
+}
