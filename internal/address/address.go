@@ -63,7 +63,12 @@ func Parse(s string) (Address, error) {
 	case "rediss+sentinel":
 		return parseURL(rest, true, parseSentinels)
 	case "unix":
-		return parseURL(rest, false, socketAt)
+		// A path may hold @ too, so here the login ends where the path starts.
+		login := ""
+		if at := strings.Index(rest, "@/"); at >= 0 && rest[0] != '/' {
+			login, rest = rest[:at], rest[at+1:]
+		}
+		return parseParts(login, rest, false, socketAt)
 	}
 	return Address{}, errors.New("unknown scheme: use host:port, redis://, rediss://, unix:// or redis+sentinel://")
 }
@@ -72,9 +77,13 @@ func Parse(s string) (Address, error) {
 // misreads a password that holds / ? or #, and quotes passwords in its errors.
 func parseURL(rest string, useTLS bool, parseLocation func(string) (Address, error)) (Address, error) {
 	var login string
-	if at := strings.LastIndexByte(rest, '@'); at >= 0 && rest[0] != '/' {
+	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
 		login, rest = rest[:at], rest[at+1:]
 	}
+	return parseParts(login, rest, useTLS, parseLocation)
+}
+
+func parseParts(login, rest string, useTLS bool, parseLocation func(string) (Address, error)) (Address, error) {
 	location, query, hasQuery := strings.Cut(rest, "?")
 	a, err := parseLocation(location)
 	if err != nil {

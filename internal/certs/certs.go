@@ -3,6 +3,8 @@
 package certs
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -86,7 +88,12 @@ func loadPair(cert, key string) (*tls.Certificate, error) {
 	if cert == "" || key == "" {
 		return nil, errors.New("a certificate and its key go together: set both")
 	}
-	pair, err := tls.LoadX509KeyPair(cert, key)
+	certText, certErr := readPEM(cert)
+	keyText, keyErr := readPEM(key)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certText, keyText)
 	if err != nil {
 		return nil, fmt.Errorf("certificate %s with key %s: %w", cert, key, err)
 	}
@@ -94,7 +101,7 @@ func loadPair(cert, key string) (*tls.Certificate, error) {
 }
 
 func loadCA(path string) (*x509.CertPool, error) {
-	text, err := os.ReadFile(path)
+	text, err := readPEM(path)
 	if err != nil {
 		return nil, fmt.Errorf("CA: %w", err)
 	}
@@ -103,4 +110,10 @@ func loadCA(path string) (*x509.CertPool, error) {
 		return nil, fmt.Errorf("CA: %s holds no PEM certificate", path)
 	}
 	return pool, nil
+}
+
+// readPEM drops a byte order mark, behind which encoding/pem would miss the first block.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	return bytes.TrimPrefix(text, []byte("\uFEFF")), err
 }

@@ -67,8 +67,10 @@ func (s snapshot) sameAs(other snapshot) bool {
 }
 
 // looksCutShort reports whether s may be the first part of a new edition of old: it is the start
-// of old, or it stops in mid-line where old did not.
+// of old, has fewer lines, or stops in mid-line where old did not.
 func (s snapshot) looksCutShort(old snapshot) bool {
 	newline := []byte{'\n'}
-	return bytes.HasPrefix(old.content, s.content) || bytes.HasSuffix(old.content, newline) && !bytes.HasSuffix(s.content, newline)
+	return bytes.HasPrefix(old.content, s.content) ||
+		bytes.Count(s.content, newline) < bytes.Count(old.content, newline) ||
+		bytes.HasSuffix(old.content, newline) && !bytes.HasSuffix(s.content, newline)
 }

@@ -84,6 +84,7 @@ type watcher struct {
 	seen   snapshot // the last one read
 	settle *time.Timer
 	asked  bool // SIGHUP has come and is not yet answered
+	held   bool // a writer had the file when the last wait ended
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -94,7 +95,7 @@ func (w *watcher) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-w.events.changes():
-			if w.look() || w.asked || !w.seen.sameAs(w.judged) && w.events.state() != unknown {
+			if w.look() || w.held || w.events.state() != unknown {
 				w.wait()
 			}
 		case <-w.hangups:
@@ -119,6 +120,7 @@ func (w *watcher) look() bool {
 }
 
 func (w *watcher) wait() {
+	w.held = false
 	switch {
 	case w.seen.err != nil: // an editor has moved it aside, perhaps
 		w.settle.Reset(w.written)
@@ -139,6 +141,7 @@ func (w *watcher) conclude() {
 	// The state is taken after the read, so it covers every write that the read saw.
 	if state := w.events.state(); state == writing || state != closed && w.seen.open {
 		w.log.Info("config file is still open for writing; the old config stays until it is closed")
+		w.held = true
 		return
 	}
 	if w.look() {
