@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/config"
@@ -116,4 +117,13 @@ func loadCA(path string) (*x509.CertPool, error) {
 func readPEM(path string) ([]byte, error) {
 	text, err := os.ReadFile(path)
 	return bytes.TrimPrefix(text, []byte("\uFEFF")), err
+}
+
+// Expiry returns the end of a certificate's validity.
+func Expiry(cert, key string) (time.Time, error) {
+	pair, err := loadPair(cert, key)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return pair.Leaf.NotAfter, nil
 }
