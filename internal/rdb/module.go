@@ -44,3 +44,10 @@ func (d *decoder) skipModuleData() (size int64) {
 		}
 	}
 }
+
+func (d *decoder) moduleUnsigned() int64 {
+	if tag := d.number(); tag != moduleUnsigned {
+		fail(ErrCorrupt, "module data holds the tag %d where a number should be", tag)
+	}
+	return d.length()
+}

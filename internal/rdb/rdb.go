@@ -23,22 +23,24 @@ const (
 
 // The records that are not keys.
 const (
-	opNoEvict      = 241 // Redis
-	opHashTemplate = 242 // Redis
-	opKeyMetadata  = 243 // Redis
-	opSlotImport   = 243 // Valkey
-	opSlotInfo     = 244
-	opFunction     = 245
-	opOldFunction  = 246
-	opModuleAux    = 247
-	opIdle         = 248
-	opFrequency    = 249
-	opAux          = 250
-	opResizeDB     = 251
-	opExpiryMillis = 252
-	opExpiry       = 253
-	opSelectDB     = 254
-	opEOF          = 255
+	opEnterpriseLRU  = 107 // Redis Enterprise
+	opEnterpriseSlot = 121 // Redis Enterprise
+	opNoEvict        = 241 // Redis
+	opHashTemplate   = 242 // Redis
+	opKeyMetadata    = 243 // Redis
+	opSlotImport     = 243 // Valkey
+	opSlotInfo       = 244
+	opFunction       = 245
+	opOldFunction    = 246
+	opModuleAux      = 247
+	opIdle           = 248
+	opFrequency      = 249
+	opAux            = 250
+	opResizeDB       = 251
+	opExpiryMillis   = 252
+	opExpiry         = 253
+	opSelectDB       = 254
+	opEOF            = 255
 )
 
 // Entry is one key and the size of its value.
@@ -46,7 +48,7 @@ type Entry struct {
 	DB   int
 	Key  []byte
 	Type string // as TYPE reports it
-	// Elements is 0 for a string or a module's value.
+	// Elements is 0 for a string, and for a module's value other than a vector set.
 	Elements int64
 	// Bytes is the content, uncompressed and whatever the encoding: the length
 	// of every string, field, value and member, with 8 for a score and 16 for
@@ -183,7 +185,7 @@ func (d *decoder) aux() {
 // skipRecord passes a record that says nothing about sizes.
 func (d *decoder) skipRecord(code byte) {
 	switch valkey := d.info.Valkey; {
-	case code == opIdle:
+	case code == opIdle, code == opEnterpriseLRU, code == opEnterpriseSlot:
 		d.skipNumbers(1)
 	case code == opFrequency:
 		d.in.skip(1)

@@ -175,7 +175,11 @@ func (d *decoder) pathHash(e *Entry) {
 
 func (d *decoder) moduleValue(e *Entry) {
 	e.Type = moduleName(d.number())
-	e.Bytes = d.skipModuleData()
+	if e.Type == "vectorset" { // part of Redis 8: it starts with its dimension and its length
+		d.moduleUnsigned()
+		e.Elements, e.Bytes = d.moduleUnsigned(), 2*numberSize
+	}
+	e.Bytes += d.skipModuleData()
 }
 
 func (d *decoder) untaggedModuleValue(*Entry) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/keyname"
 )
 
@@ -30,18 +31,10 @@ type Limits struct {
 
 // Exceeded reports whether a key of this size is big.
 func (l Limits) Exceeded(s *Sample) bool {
-	if s.Elements == 0 && !isCollection(s.Type) {
+	if s.Elements == 0 && (s.Type == "string" || command.ParseType([]byte(s.Type)) == command.ModuleType) {
 		return s.Bytes > l.StringBytes
 	}
 	return s.Elements > l.Elements || l.CollectionBytes > 0 && s.Bytes > l.CollectionBytes
-}
-
-func isCollection(typeName string) bool {
-	switch typeName {
-	case "list", "hash", "set", "zset", "stream", "array":
-		return true
-	}
-	return false
 }
 
 // Sample is one key, big or not.
