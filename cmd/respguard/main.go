@@ -24,6 +24,10 @@ const (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newScanCommand(),
+		newRDBCommand(),
+		newPurgeCommand(),
+		newReportCommand(),
 		newVersionCommand(),
 	}
 }

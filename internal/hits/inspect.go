@@ -10,14 +10,13 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/topology"
 )
 
 // deniedRest is the pause after Redis has turned down the proxy's own login or
 // a command, so that look-ups do not fill ACL LOG.
 const deniedRest = time.Minute
-
-var lengthCommands = map[string]string{"string": "STRLEN", "hash": "HLEN", "list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
 
 // inspector asks Redis about keys, with the proxy's own credentials, on
 // connections that last one round.
@@ -123,13 +122,13 @@ func (in *inspector) measure(ctx context.Context, client *redis.Client, keys []s
 // askSize queues the commands that size a key, and returns a function that puts
 // their replies in m.
 func (in *inspector) askSize(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
-	ask := func(command string, args ...any) *redis.Cmd {
-		if command == "" || in.isLeftOut(command) {
+	ask := func(name string, args ...any) *redis.Cmd {
+		if name == "" || in.isLeftOut(name) {
 			return redis.NewCmdResult(nil, redis.Nil)
 		}
-		return pipe.Do(ctx, append([]any{command}, args...)...)
+		return pipe.Do(ctx, append([]any{name}, args...)...)
 	}
-	length := ask(lengthCommands[m.keyType], key)
+	length := ask(command.ParseType([]byte(m.keyType)).LengthCommand(), key)
 	var more *redis.Cmd
 	if m.keyType == "string" {
 		more = ask("GETRANGE", key, 0, 1)
@@ -155,10 +154,10 @@ func startsLikeJSON(start string) bool {
 		start[0] == '[' && strings.Contains("{[\"-0123456789 \r\n\t", start[1:]))
 }
 
-func (in *inspector) isLeftOut(command string) bool {
+func (in *inspector) isLeftOut(name string) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return time.Now().Before(in.denied[command])
+	return time.Now().Before(in.denied[name])
 }
 
 func (in *inspector) noteDenials(sent []redis.Cmder) {

@@ -15,6 +15,9 @@ func Merge(snapshots ...*Snapshot) *Snapshot {
 		if merged.Since.IsZero() || s.Since.Before(merged.Since) {
 			merged.Since = s.Since
 		}
+		if s.Time.After(merged.Time) {
+			merged.Time = s.Time
+		}
 		merged.Redacted = merged.Redacted || s.Redacted
 		for _, t := range s.Totals {
 			totals.add(t.Label, t.Hits)

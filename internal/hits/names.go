@@ -36,7 +36,7 @@ type kinds struct {
 func newKinds() kinds {
 	k := kinds{scripts: map[string]bool{}}
 	for _, spec := range command.All() {
-		if spec.Flags&command.Script != 0 {
+		if spec.Flags.Has(command.Script) {
 			k.scripts[spec.Name] = true
 		}
 	}

@@ -12,8 +12,10 @@ const (
 	maxUses      = 12 // pairs of rule and command
 	maxSenders   = 8  // for each use
 	maxAddresses = 4  // for each sender
-	maxNameBytes = 128
 )
+
+// MaxNameBytes is how much of a client's name, library or user is kept.
+const MaxNameBytes = 128
 
 // Kind says what an entry's name is the name of.
 type Kind string
@@ -117,8 +119,8 @@ func hostOf(addr string) string {
 // shorten bounds the names that a client chose.
 func (c *Client) shorten() {
 	for _, name := range [...]*string{&c.Name, &c.Library, &c.User} {
-		if len(*name) > maxNameBytes {
-			*name = strings.Clone((*name)[:maxNameBytes])
+		if len(*name) > MaxNameBytes {
+			*name = strings.Clone((*name)[:MaxNameBytes])
 		}
 	}
 }

@@ -12,15 +12,15 @@ import (
 // Snapshot is what a recorder knows, as /api/v1/keys gives it. Names are in
 // the form of keyname.Text.
 type Snapshot struct {
-	Instance string        `json:"instance"` // differs between processes
+	Instance string        `json:"instance,omitzero"` // differs between processes
 	Since    time.Time     `json:"since"`
 	Time     time.Time     `json:"time"`
 	Redacted bool          `json:"redacted"` // keys are shown as their patterns
 	Totals   []Total       `json:"totals"`
 	Keys     []Entry       `json:"keys"`
 	Patterns []Entry       `json:"patterns"`
-	Hot      []HotKey      `json:"hot_keys"`
-	Misses   []MissPattern `json:"miss_patterns"`
+	Hot      []HotKey      `json:"hot_keys,omitzero"`
+	Misses   []MissPattern `json:"miss_patterns,omitzero"`
 }
 
 // Entry describes one key, or one pattern of keys. A pattern's size is that of

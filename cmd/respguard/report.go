@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/hitreport"
+	"github.com/respguard/respguard/internal/hits"
+	"github.com/respguard/respguard/internal/report"
+)
+
+type reportFlags struct {
+	format     report.Format
+	by         string
+	limit      int
+	failOn     []string
+	exemptions bool
+	token      string
+}
+
+func newReportCommand() *cobra.Command {
+	var f reportFlags
+	cmd := &cobra.Command{
+		Use:   "report [ADMIN_URL...]",
+		Short: "Show what running proxies blocked or would block, and who sent it",
+		Long: `Report merges the hits of one or more running proxies, counted from their start.
+Without an address it reads $RESPGUARD_ADMIN, or else ` + config.Default().Admin + `.
+
+It exits with 3 if --fail-on is met, and with 1 if any proxy could not be read.`,
+		Example: `  respguard report
+  respguard report proxy-a:9380 proxy-b:9380 --by pattern
+  respguard report --fail-on would_block   # gate a staging pipeline
+  respguard report --exemptions            # YAML that lets today's traffic through`,
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.Var(&f.format, "format", "table, json or csv")
+	flags.StringVar(&f.by, "by", "key", "a row for each key or pattern")
+	flags.IntVar(&f.limit, "limit", 50, "rows of the table; 0 for all")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite or observed")
+	flags.BoolVar(&f.exemptions, "exemptions", false, "print the exemptions that would let through what was or would be blocked")
+	flags.StringVar(&f.token, "token", "", "the proxies' admin token (default $RESPGUARD_ADMIN_TOKEN)")
+	return cmd
+}
+
+func (f *reportFlags) run(cmd *cobra.Command, addresses []string) error {
+	failOn, err := f.check(cmd)
+	if err != nil {
+		return report.ExitError{Code: exitUsage, Err: err}
+	}
+	if len(addresses) == 0 {
+		addresses = []string{cmp.Or(os.Getenv("RESPGUARD_ADMIN"), config.Default().Admin)}
+	}
+	merged, err := hitreport.Fetch(cmd.Context(), addresses, cmp.Or(f.token, os.Getenv("RESPGUARD_ADMIN_TOKEN")))
+	if merged == nil {
+		return err
+	}
+	err = errors.Join(err, f.print(cmd, merged))
+	for _, action := range failOn {
+		if n := merged.Count(action); n > 0 {
+			return report.ExitError{Code: report.ExitFound, Err: errors.Join(fmt.Errorf("hits with the action %s: %d", action, n), err)}
+		}
+	}
+	return err
+}
+
+func (f *reportFlags) check(cmd *cobra.Command) (failOn []hits.Action, err error) {
+	switch {
+	case f.by != "key" && f.by != "pattern":
+		return nil, fmt.Errorf("--by %q: use key or pattern", f.by)
+	case f.limit < 0:
+		return nil, errors.New("--limit cannot be negative")
+	case f.exemptions && cmd.Flags().Changed("format"):
+		return nil, errors.New("--exemptions prints YAML: leave out --format")
+	case len(f.failOn) == 0 && cmd.Flags().Changed("fail-on"):
+		return nil, errors.New("--fail-on is empty: name an action, such as would_block")
+	}
+	failOn = make([]hits.Action, len(f.failOn))
+	for i, name := range f.failOn {
+		if err := failOn[i].UnmarshalText([]byte(strings.TrimSpace(name))); err != nil {
+			return nil, fmt.Errorf("--fail-on: %w", err)
+		}
+	}
+	return failOn, nil
+}
+
+func (f *reportFlags) print(cmd *cobra.Command, merged *hitreport.Report) error {
+	out, view := cmd.OutOrStdout(), hitreport.View{ByPattern: f.by == "pattern", Limit: f.limit}
+	switch {
+	case f.exemptions:
+		return merged.WriteExemptions(out)
+	case f.format == report.FormatJSON:
+		return report.WriteJSON(out, merged)
+	case f.format == report.FormatCSV:
+		return merged.WriteCSV(out, view)
+	default:
+		return merged.WriteText(out, view)
+	}
+}
