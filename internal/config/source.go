@@ -102,6 +102,10 @@ func (s *Source) build(file snapshot) (*loadResult, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 
+	if path != "" && result.document.root == nil {
+		result.notes = append(result.notes, path+" holds no settings, so the defaults apply")
+	}
+
 	origins := map[string]string{}
 	for name, line := range lines {
 		origins[name] = fmt.Sprintf("%s: line %d: %s", path, line, name)

@@ -129,6 +129,8 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		"blank lines":      strings.ReplaceAll(sample, "\n", "\n\n"),
 		"indented":         "  " + strings.ReplaceAll(sample, "\n", "\n  "),
 		"markers":          "---\n" + sample + "...\n",
+		"date in words":    strings.Replace(sample, "2030-12-31", "31 Dec 2030", 1),
+		"date and time":    strings.Replace(sample, "2030-12-31", "2031-01-01 01:00 +01:00", 1),
 		"capitals":         strings.Replace(sample, "observe", "Observe", 1),
 		"folded reason":    strings.Replace(sample, "read once at", ">\n      read once\n      at", 1),
 	} {
@@ -202,6 +204,9 @@ func TestFaultsNameLineAndCauseButNoSecret(t *testing.T) {
 		{"big:\n\telements: 5", "line 2: a tab"},
 		{"mode: observe\n---\nmode: enforce", "line 3: settings go on after ---"},
 		{"mode: observe\n...\nmode: enforce", "line 3: settings go on after ---"},
+		{"big:\n\u00a0\u00a0elements: 5", "line 2: a no-break space"},
+		{"threads: 1\nmode:\u00a0observe", "line 2: a no-break space"},
+		{"```yaml\nmode: observe\n```", "line 1: not valid YAML: outside quotes"},
 		{"mode:", "line 1: mode: has no value"},
 		{"mode:\nthreads: 2", "line 1: mode: has no value"},
 		{"listen: []", "line 1: listen: needs at least one"},

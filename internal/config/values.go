@@ -143,7 +143,7 @@ func parseCIDR(text string) (netip.Prefix, error) {
 
 // parseUntil reads a date, which includes that whole day, or a time. Both are UTC unless they say otherwise.
 func parseUntil(text string) (time.Time, error) {
-	for _, layout := range []string{"2006-1-2", "2006/1/2"} {
+	for _, layout := range []string{"2006-1-2", "2006/1/2", "2 Jan 2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006"} {
 		if day, err := time.Parse(layout, text); err == nil {
 			return day.AddDate(0, 0, 1), nil
 		}

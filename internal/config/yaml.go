@@ -51,6 +51,8 @@ type entry struct {
 
 var (
 	newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	// In the indentation or after a field's colon, it would surface as a puzzling fault, often on another line.
+	strayNoBreakSpace = regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{a0}`)
 	// The parser's messages quote names and single characters, which may come from a password.
 	quotedInMessage = regexp.MustCompile(` ?("(?:[^"\\]|\\.)*"|'[^:,\]}]')`)
 	duplicateKey    = regexp.MustCompile(`^mapping key "(\w+)" already defined at \[(\d+):`)
@@ -61,7 +63,11 @@ func parseDocument(content []byte) (*document, error) {
 	if err != nil {
 		return nil, err
 	}
-	tokens := lexer.Tokenize(newlines.Replace(string(text)) + "\n")
+	source := newlines.Replace(string(text)) + "\n"
+	if at := strayNoBreakSpace.FindStringIndex(source); at != nil {
+		return nil, errorAt(strings.Count(source[:at[0]], "\n")+1, "a no-break space, as in text copied from a page, is no space to YAML: type it again")
+	}
+	tokens := lexer.Tokenize(source)
 	if err := checkShape(tokens); err != nil {
 		return nil, err
 	}
@@ -97,8 +103,11 @@ func explainSyntax(message string) string {
 	if match := duplicateKey.FindStringSubmatch(message); match != nil {
 		return fmt.Sprintf("%s is already set on line %s", match[1], match[2])
 	}
-	if strings.Contains(message, "tab") || strings.Contains(message, "\t") {
+	if strings.Contains(message, "tab ") || strings.Contains(message, "\t") {
 		return "a tab is not valid here in YAML: use spaces"
+	}
+	if strings.Contains(message, "reserved character") {
+		return "not valid YAML: outside quotes, nothing may start with @ or a backquote"
 	}
 	return "not valid YAML: " + strings.TrimSpace(quotedInMessage.ReplaceAllString(message, "")) +
 		" (check the indentation, and put quotes round a value with punctuation)"
