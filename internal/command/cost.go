@@ -1,0 +1,174 @@
+package command
+
+// Class says which rule judges a command, and how far it may go.
+type Class uint8
+
+// The classes of cost.
+const (
+	CostlyRead Class = iota // may be refused
+	CostlyWork              // a trim or a search: only reported
+	CursorStep              // its COUNT may be lowered
+	StreamTail              // it may be given a COUNT
+	Keyspace                // walks the whole database
+	Deletion                // frees its keys at once, where UNLINK would not
+	Extension               // pads a string up to an offset
+)
+
+// Cost is how a command is judged before it runs.
+type Cost struct {
+	Class   Class
+	Bound   string // what its cost is, for people
+	Instead string // what to use instead, for refusals
+	Paging  Paging // Paging.Command is "" if it cannot be answered in steps
+
+	// parse completes a Demand, or returns false if the request is free or one
+	// that Redis rejects.
+	parse func(d *Demand, args [][]byte) bool
+}
+
+// Paging says how a whole read is put together from cursor steps.
+type Paging struct {
+	Command string
+	Take    Take
+	Reply   ReplyForm
+}
+
+// Take says which items of a cursor step belong in the reply.
+type Take uint8
+
+// What to take.
+const (
+	TakeEach Take = iota
+	TakePairs
+	TakeFields
+	TakeValues
+)
+
+// ReplyForm is a reply's type in RESP3.
+type ReplyForm uint8
+
+// The forms.
+const (
+	ReplyArray ReplyForm = iota
+	ReplyMap
+	ReplySet
+)
+
+// Measure says how the lengths of a request's keys give its cost in elements.
+type Measure uint8
+
+// The measures. Each is then cut by Demand.Offset and Demand.Cap.
+const (
+	Whole       Measure = iota // the key's length
+	Span                       // the ranks from Start to Stop
+	Outside                    // what lies outside those ranks
+	Counted                    // what Demand.Probe, an O(log N) command, counts
+	Tried                      // what Demand.Probe returns when a count is appended to it
+	Repeated                   // Cap, unless the key is empty
+	Fixed                      // Cap, whatever the key holds
+	Sum                        // the keys' lengths added
+	Smallest                   // the shortest key's length
+	FirstFilled                // the length of the first key that is not empty
+)
+
+// Extent is the part of a Demand that does not refer to the arguments.
+type Extent struct {
+	Start, Stop int64
+	Offset, Cap int64
+	Times       int64 // reply items for each element
+	Measure     Measure
+	Type        Type
+	Only        TypeSet // with AnyType: the types that it takes, or 0 for all
+	Weightless  bool    // its cost does not grow with the size of the elements
+	Sorts       bool    // it works through the whole key, whatever Cap says
+	LoadsSets   bool    // the same, but only if the key is a set
+	Detached    bool    // the key's length is no bound on it
+	Paired      bool    // a RESP2 reply has two items for each element
+}
+
+// Demand is what one request asks of Redis, free of the command's syntax.
+type Demand struct {
+	Extent
+	First, Last int      // the keys that it reads; First is 0 if none
+	Probe       [][]byte // for Counted and Tried; Probe[1] is the key
+	ProbeTail   [][]byte // what follows the count in a Tried probe
+	// CountAt is where a CursorStep's or StreamTail's count is. If HasCount is
+	// false, it is where COUNT and a number may be inserted.
+	CountAt  int
+	HasCount bool
+	Pattern  int // index of the glob that a walk of the keyspace matches, or 0
+}
+
+// Demand fills d with what the request asks for. It returns false if there is
+// nothing to judge: the command has no Cost, this form of it is free, or Redis
+// will reject it. d aliases args.
+func (s *Spec) Demand(d *Demand, args [][]byte) bool {
+	if s.Cost == nil || !s.Accepts(len(args)) {
+		return false
+	}
+	*d = Demand{Extent: Extent{Cap: Unbounded, Times: 1, Type: s.Type}, First: 1, Last: 1, Probe: d.Probe[:0]}
+	return s.Cost.parse(d, args)
+}
+
+// Takes reports whether the command works on a key of type t.
+func (e *Extent) Takes(t Type) bool {
+	if e.Type != AnyType {
+		return e.Type == t
+	}
+	return e.Only == 0 || e.Only&(1<<t) != 0
+}
+
+// SpanOf returns how many of n elements the ranks Start to Stop cover.
+func (e *Extent) SpanOf(n int64) int64 {
+	start, stop := e.Start, e.Stop
+	if start < 0 {
+		start = max(start+n, 0)
+	}
+	if stop < 0 {
+		stop += n
+	}
+	if stop = min(stop, n-1); start > stop {
+		return 0
+	}
+	return stop - start + 1
+}
+
+// setSpan reads two ranks, and caps the demand by what they can cover at any length.
+func (d *Demand) setSpan(args [][]byte, at int) bool {
+	start, startOK := intAt(args, at)
+	stop, stopOK := intAt(args, at+1)
+	d.Measure, d.Start, d.Stop = Span, start, stop
+	switch {
+	case (start < 0) == (stop < 0) && start > stop:
+		d.Cap = 0
+	case (start < 0) == (stop < 0):
+		d.Cap = AddCounts(stop-start, 1)
+	case start < 0:
+		d.Cap = AddCounts(min(stop, -(start+1)), 1)
+	}
+	return startOK && stopOK
+}
+
+func (d *Demand) setKey(i int) { d.First, d.Last = i, i }
+
+// setCountedKeys takes the keys that follow their number at args[at].
+func (d *Demand) setCountedKeys(args [][]byte, at int) bool {
+	n, ok := countAt(args, at)
+	if !ok || n == 0 || n >= int64(len(args)-at) {
+		return false
+	}
+	d.First, d.Last = at+1, at+int(n)
+	return true
+}
+
+func (d *Demand) setProbe(m Measure, words ...[]byte) {
+	d.Measure, d.Probe = m, append(d.Probe, words...)
+}
+
+var (
+	wordCount     = []byte("COUNT")
+	wordLimit     = []byte("LIMIT")
+	wordZCount    = []byte("ZCOUNT")
+	wordZLexCount = []byte("ZLEXCOUNT")
+	wordArScan    = []byte("ARSCAN")
+)
