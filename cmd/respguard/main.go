@@ -27,6 +27,7 @@ func subcommands() []*cobra.Command {
 		newScanCommand(),
 		newRDBCommand(),
 		newPurgeCommand(),
+		newDemoCommand(),
 		newReportCommand(),
 		newVersionCommand(),
 	}

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	chunkSize  = 256 << 10
-	readAhead  = 4 // chunks
-	jonesPoly  = 0x95ac9329ac4bc9b5
-	chunkSpace = maxTake + chunkSize
+	firstChunkSize = 4 << 10 // it grows while reads fill it
+	maxChunkSize   = 256 << 10
+	readAhead      = 4 // chunks
+	jonesPoly      = 0x95ac9329ac4bc9b5
 )
 
 var jonesTable = crc64.MakeTable(jonesPoly)
@@ -43,24 +43,29 @@ type file struct {
 func openFile(ctx context.Context, r io.Reader, progress func(offset int64)) *file {
 	f := &file{ctx: ctx, filled: make(chan chunk, readAhead), spent: make(chan []byte, readAhead), progress: progress}
 	f.refill = f.nextChunk
+	for range readAhead {
+		f.spent <- nil
+	}
 	go f.readAhead(r)
 	return f
 }
 
 func (f *file) readAhead(r io.Reader) {
 	var sum uint64
-	for made := 0; ; made++ {
+	for size := firstChunkSize; ; {
 		var space []byte
-		if made < readAhead {
-			space = make([]byte, chunkSpace)
-		} else {
-			select {
-			case space = <-f.spent:
-			case <-f.ctx.Done():
-				return
-			}
+		select {
+		case space = <-f.spent:
+		case <-f.ctx.Done():
+			return
 		}
-		n, err := io.ReadAtLeast(r, space[maxTake:chunkSpace], 1)
+		if cap(space) < maxTake+size {
+			space = make([]byte, maxTake+size)
+		}
+		n, err := io.ReadAtLeast(r, space[maxTake:maxTake+size], 1)
+		if n == size {
+			size = min(4*size, maxChunkSize)
+		}
 		c := chunk{space: space[:maxTake+n], sumBefore: sum, err: err}
 		sum = checksum(sum, c.space[maxTake:])
 		f.filled <- c // has room for every chunk there is

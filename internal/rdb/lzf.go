@@ -3,7 +3,7 @@ package rdb
 const (
 	lzfHistory = 8 << 10 // the farthest that a back reference reaches
 	lzfMaxRun  = 264     // the most that one instruction yields
-	lzfSpace   = 64 << 10
+	lzfSpace   = 32 << 10
 )
 
 // inflater is a window on an LZF string. It keeps only what back references

@@ -3,6 +3,7 @@ package rdb
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 )
 
 // Compact encodings: a whole collection, or one node of it, inside a string.
@@ -109,25 +110,14 @@ func (p *pack) nextInListpack() (it item) {
 	default:
 		fail(ErrCorrupt, "no listpack item starts with the byte %#x", first)
 	}
-	w.skip(backLengthSize(w.offset() - start))
-	return it
-}
-
-// backLengthSize is the size of the length that follows a listpack item. Past
-// the first, Redis's steps come one earlier than seven bits a byte require.
-func backLengthSize(itemSize int64) int64 {
-	switch {
-	case itemSize <= 1<<7-1:
-		return 1
-	case itemSize < 1<<14-1:
-		return 2
-	case itemSize < 1<<21-1:
-		return 3
-	case itemSize < 1<<28-1:
-		return 4
-	default:
-		return 5
+	// The item's size follows, seven bits a byte. For a size that just fills
+	// its bytes, Redis writes a leading zero and Valkey does not.
+	trailer := int64(bits.Len64(uint64(w.offset()-start))+6) / 7
+	if w.byte() != 0 {
+		trailer--
 	}
+	w.skip(trailer)
+	return it
 }
 
 func (p *pack) nextInZiplist() item {

@@ -91,4 +91,5 @@ func (d *decoder) skipProducers() {
 			d.skipNumbers(2) // the entry's id
 		}
 	}
+	d.skipNumbers(2) // ids ever added, and duplicates seen
 }
