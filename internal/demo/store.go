@@ -12,6 +12,8 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+
+	"github.com/respguard/respguard/internal/address"
 )
 
 // Store is an in-memory stand-in for Redis, on a free loopback port.
@@ -44,8 +46,10 @@ func StartStore() (*Store, error) {
 	return s, nil
 }
 
-// Addr returns the store's own address.
-func (s *Store) Addr() string { return s.redis.Addr() }
+// Address returns the store's own address.
+func (s *Store) Address() address.Address {
+	return address.Address{Network: "tcp", Addr: s.redis.Addr()}
+}
 
 // Close stops the store.
 func (s *Store) Close() { s.redis.Close() }

@@ -9,9 +9,18 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/respguard/respguard/internal/address"
 )
+
+// The sample applications' client names.
+const (
+	storefront = "storefront"
+	checkout   = "checkout-api"
+	feeds      = "feed-builder"
+	janitor    = "cache-janitor"
+	mailer     = "mailer"
+)
+
+var applications = []string{storefront, checkout, feeds, janitor, mailer}
 
 // habit is something that a sample application does again and again.
 type habit struct {
@@ -20,9 +29,9 @@ type habit struct {
 	do          func(ctx context.Context, pipe redis.Pipeliner)
 }
 
-// Busy plays a small shop with some bad habits until ctx ends: about a thousand
+// busy plays a small shop with some bad habits until ctx ends: about a thousand
 // commands a second, in bounded memory.
-func (s *Store) Busy(ctx context.Context, proxy address.Address) {
+func (s *Store) busy(ctx context.Context, proxy string) {
 	var running sync.WaitGroup
 	running.Go(func() { s.keepTime(ctx) })
 	for _, h := range s.habits() {
@@ -41,24 +50,24 @@ func (s *Store) Busy(ctx context.Context, proxy address.Address) {
 
 func (s *Store) habits() []habit {
 	return []habit{
-		{"storefront", 20 * time.Millisecond, browse},
-		{"storefront", 100 * time.Millisecond, sometimes(0.8, "GET", catalogKey)},
-		{"checkout-api", 25 * time.Millisecond, func(ctx context.Context, pipe redis.Pipeliner) {
+		{storefront, 20 * time.Millisecond, browse},
+		{storefront, 100 * time.Millisecond, sometimes(0.8, "GET", catalogKey)},
+		{checkout, 25 * time.Millisecond, func(ctx context.Context, pipe redis.Pipeliner) {
 			session := sessionKey(rand.IntN(sessions))
 			pipe.HGetAll(ctx, session)
 			pipe.HSet(ctx, session, "seen", time.Now().Unix())
 			pipe.Incr(ctx, "stats:page-views")
 		}},
-		{"checkout-api", 200 * time.Millisecond, sometimes(0.7, "HGETALL", cartKey)},
-		{"checkout-api", time.Second, sometimes(0.5, "HGETALL", otherCartKey)},
-		{"feed-builder", 1500 * time.Millisecond, sometimes(1, "SMEMBERS", followersKey)},
-		{"cache-janitor", 6 * time.Second, sometimes(1, "KEYS", "session:*")},
-		{"cache-janitor", 4 * time.Second, func(ctx context.Context, pipe redis.Pipeliner) {
+		{checkout, 200 * time.Millisecond, sometimes(0.7, "HGETALL", cartKey)},
+		{checkout, time.Second, sometimes(0.5, "HGETALL", otherCartKey)},
+		{feeds, 1500 * time.Millisecond, sometimes(1, "SMEMBERS", followersKey)},
+		{janitor, 6 * time.Second, sometimes(1, "KEYS", "session:*")},
+		{janitor, 4 * time.Second, func(ctx context.Context, pipe redis.Pipeliner) {
 			const export = "export:orders"
 			s.fillHash(export, 10_500)
 			pipe.Del(ctx, export)
 		}},
-		{"mailer", 500 * time.Millisecond, s.enqueueMail},
+		{mailer, 500 * time.Millisecond, s.enqueueMail},
 	}
 }
 

@@ -24,7 +24,9 @@ function addStats(stats) {
     state.recent = []; // the proxy has restarted
     state.points = [];
   } else if (before) {
-    state.points = [...state.points, rates(before, stats)].filter((p) => p.time >= stats.uptime - HISTORY_SECONDS);
+    const point = rates(before, stats);
+    const earlier = state.points.length > 0 ? state.points : [{ ...point, time: before.uptime }];
+    state.points = [...earlier, point].filter((p) => p.time >= stats.uptime - HISTORY_SECONDS);
   }
   state.recent = [...state.recent, stats].filter((s) => s.uptime >= stats.uptime - RECENT_SECONDS);
   state.stats = stats;
@@ -93,7 +95,7 @@ function showTiles() {
   };
   const realKeys = (entries = []) => entries.filter((e) => e.kind === "key").length;
   show($("#tiles"),
-    tile("tile-commands", "Commands a second", compact(now.commands), `${size(now.replyBytes)}/s of replies`),
+    tile("tile-commands", "Commands/s", compact(now.commands), `${size(now.replyBytes)}/s of replies`),
     tile("tile-latency", "Latency, p99", now.p99 ? delay(now.p99) : "–", now.p50 ? `median ${delay(now.p50)}` : "no replies lately"),
     guardTile("blocked"),
     guardTile("rewritten"),
