@@ -1,0 +1,144 @@
+package load
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/respguard/respguard/internal/resp"
+)
+
+// Bystander measures one client's paced requests while another repeats a
+// costly command. Requests go out on schedule, answered or not, and are timed
+// from when they were due, so a stall counts for all that it delayed.
+type Bystander struct {
+	Request, Reply []byte
+	PerSecond      int
+	// Costly must be answered with an array of Elements, or refused if MayRefuse.
+	Costly    []byte
+	Elements  int64
+	MayRefuse bool
+}
+
+// Run implements Workload. It lasts until the last costly call has ended.
+func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcome, error) {
+	// On one thread, framing the huge reply would itself delay the bystander.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2)))
+	f := newFleet(ctx, to)
+	defer f.close()
+	bystander, err := f.dial()
+	if err != nil {
+		return Outcome{}, err
+	}
+	offender, err := f.dial()
+	if err != nil {
+		return Outcome{}, err
+	}
+	if err := bystander.Exchange(w.Request, w.Reply); err != nil {
+		return Outcome{}, err
+	}
+
+	runtime.GC()
+	window.Begin()
+	var (
+		start    = time.Now()
+		samples  = newLatencies()
+		offended = make(chan struct{})
+		due      = make(chan time.Time, w.PerSecond*int(patience/time.Second))
+		note     string
+	)
+	jobs := []func() error{
+		func() (err error) {
+			defer close(offended)
+			note, err = w.offend(offender, start, window.Duration)
+			return err
+		},
+		func() error { return w.pace(f.ctx, bystander, start, due, offended) },
+		func() error { return w.collect(bystander, due, samples) },
+	}
+	if err := f.each(len(jobs), len(jobs), func(i int) error { return jobs[i]() }); err != nil {
+		return Outcome{}, err
+	}
+	outcome := samples.outcome(1, time.Since(start))
+	outcome.Note = note
+	window.End()
+	return outcome, nil
+}
+
+func (w *Bystander) offend(conn *Conn, start time.Time, d time.Duration) (note string, err error) {
+	scanner := &resp.ReplyScanner{NoteAll: true}
+	var served, refused int
+	for served+refused == 0 || time.Since(start) < d {
+		conn.Allow(0)
+		err := conn.skim(w.Costly, 1, scanner, func() error {
+			switch shape := scanner.Shape; {
+			case shape.Type == '*' && shape.Elements == w.Elements:
+				served++
+			case shape.Type != '-':
+				return fmt.Errorf("answered with %d elements in place of %d", shape.Elements, w.Elements)
+			case w.MayRefuse && bytes.HasPrefix(scanner.ErrorText, []byte("BIGKEY")):
+				refused++
+			default:
+				return answered(scanner)
+			}
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+	}
+	if served == 0 {
+		return "refused every costly call", nil
+	}
+	each := time.Since(start) / time.Duration(served)
+	return fmt.Sprintf("served the costly call in %v", each.Round(time.Millisecond)), nil
+}
+
+func (w *Bystander) pace(ctx context.Context, conn *Conn, start time.Time, due chan<- time.Time, stop <-chan struct{}) error {
+	defer close(due)
+	for next := start; ; next = next.Add(time.Second / time.Duration(w.PerSecond)) {
+		time.Sleep(time.Until(next))
+		if err := conn.send(w.Request); err != nil {
+			return err
+		}
+		select {
+		case due <- next:
+		case <-ctx.Done():
+			return nil
+		}
+		select {
+		case <-stop:
+			return nil
+		default:
+		}
+	}
+}
+
+// collect reads replies, which after a stall arrive many at a time.
+func (w *Bystander) collect(conn *Conn, due <-chan time.Time, samples *latencies) error {
+	var unread []byte
+	for sent := range due {
+		conn.Allow(0)
+		for want := w.Reply; len(want) > 0; {
+			if len(unread) == 0 {
+				var err error
+				if unread, err = conn.read(maxReadBytes); err != nil {
+					return err
+				}
+			}
+			n := min(len(unread), len(want))
+			if !bytes.Equal(unread[:n], want[:n]) {
+				return mismatch(unread, want)
+			}
+			unread, want = unread[n:], want[n:]
+		}
+		samples.record(time.Since(sent))
+	}
+	return nil
+}
+
+func answered(scanner *resp.ReplyScanner) error {
+	return fmt.Errorf("answered %.*q", quoteBytes, "-"+string(scanner.ErrorText))
+}
