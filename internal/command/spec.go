@@ -87,3 +87,15 @@ func (s *Spec) LocalOnlySetting(args [][]byte) string {
 	}
 	return ""
 }
+
+// LazyDelete is the command that does what a Deletion does, off Redis's main thread.
+const LazyDelete = "UNLINK"
+
+// Selects returns the database that the request switches to, if it does.
+func (s *Spec) Selects(args [][]byte) (db int, ok bool) {
+	if s.Role != RoleSelect || len(args) != 2 {
+		return 0, false
+	}
+	n, ok := countAt(args, 1)
+	return int(n), ok
+}

@@ -1,0 +1,141 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/resp"
+)
+
+func (r *Review) pass(it *item) { r.decide(it, passed) }
+
+func (r *Review) decide(it *item, v *Verdict) {
+	if it.rare != nil && it.denial != nil {
+		logged := *v
+		logged.Findings = append([]Finding{*it.denial}, v.Findings...)
+		if v == passed {
+			logged.Rule = config.RuleDenied
+		}
+		v = &logged
+	}
+	if r.policy.observe && v.Action != Pass {
+		v.Observe = true
+	}
+	it.verdict = v
+}
+
+// finding describes one of an item's keys.
+func (r *Review) finding(it *item, k *ref) Finding {
+	s, t := r.sizeOf(it, k)
+	f := Finding{Rule: it.rule.name, Key: k.key, Elements: s.low, Bytes: s.lowBytes}
+	if t == command.AnyType {
+		t = it.Type
+	}
+	if k.subject != exempt && k.drift == nil && t != command.String {
+		f.Bytes = max(r.subjects[k.subject].memory, 0)
+	}
+	switch f.Type = t.String(); {
+	case it.spec.Cost.Class == command.Extension:
+		f.Elements, f.Bytes = 0, it.Cap
+	case t == command.String || t == command.ModuleType:
+		f.Elements = 0
+	case it.Measure == command.Repeated || f.Elements == 0:
+		f.Elements = it.cost.low
+	}
+	return f
+}
+
+// judgeByArguments decides a command that is over its limit whatever the keys hold.
+func (r *Review) judgeByArguments(it *item, args [][]byte) {
+	d := &r.judge.demand
+	it.cost = size{low: it.Cap, high: it.Cap}
+	f := Finding{Rule: it.rule.name, Key: []byte("*")}
+	switch {
+	case it.spec.Cost.Class == command.StreamTail:
+		r.decide(it, r.overLimit(it))
+		return
+	case d.First != 0:
+		f.Key, f.Type = r.copies.copy(args[d.First]), it.Type.String()
+	case d.Pattern != 0:
+		f.Key = r.copies.copy(args[d.Pattern])
+	}
+	if it.Cap != unbounded {
+		f.Elements = it.Cap
+	}
+	r.decide(it, r.overLimit(it, f))
+}
+
+// overLimit applies a rule's action to a command other than a deletion.
+func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
+	v := &Verdict{Rule: it.rule.name, Findings: findings}
+	cost := it.spec.Cost
+	switch {
+	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
+	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
+		v.Action, v.Request = Rewrite, it.rewritten
+	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.ledger.queued:
+		v.Action, v.Refusal = Paginate, refusalText(it)
+		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: r.policy.pageBytes}
+		if cost.Class == command.Keyspace {
+			v.Page.Match = findings[0].Key
+		} else {
+			v.Page.Key = findings[0].Key
+		}
+	default:
+		v.Action, v.Refusal = Refuse, refusalText(it)
+	}
+	return v
+}
+
+// unlinked is the verdict on a DEL that names a big key, or may.
+func (r *Review) unlinked(it *item, keys [][]byte, findings []Finding) *Verdict {
+	v := &Verdict{Rule: it.rule.name, Findings: findings}
+	if it.rule.action != config.Log && !r.policy.unlinkDenied {
+		v.Action, v.Renamed = Rewrite, true
+		v.Request = resp.AppendCommand(nil, append([][]byte{[]byte(unlink.Name)}, keys...)...)
+	}
+	return v
+}
+
+// withCount encodes the request with its count set, or added.
+func withCount(args [][]byte, d *command.Demand, count int64) []byte {
+	args, number := slices.Clone(args), strconv.AppendInt(nil, count, 10)
+	if d.HasCount {
+		args[d.CountAt] = number
+	} else {
+		args = slices.Insert(args, d.CountAt, []byte("COUNT"), number)
+	}
+	return resp.AppendCommand(nil, args...)
+}
+
+// A refusal names neither the key nor its size: the client may have no right
+// to know, and some libraries retry on certain words anywhere in an error.
+
+func refusalText(it *item) string {
+	var excess string
+	switch class := it.spec.Cost.Class; {
+	case class == command.Keyspace:
+		excess = "would walk the whole keyspace"
+	case class == command.Extension:
+		excess = fmt.Sprintf("would pad a string by more than %d bytes", it.limit.bytes)
+	case it.cost.low > it.limit.elements:
+		excess = fmt.Sprintf("would take more than %d elements", it.limit.elements)
+	default:
+		excess = fmt.Sprintf("would take more than %d bytes", it.limit.bytes)
+	}
+	return fmt.Sprintf("BIGKEY %s %s (rule %s); use %s", it.spec.Name, excess, it.rule.name, it.spec.Cost.Instead)
+}
+
+func oversizedText(spec *command.Spec, limit int64) string {
+	return fmt.Sprintf("BIGKEY %s would write more than %d bytes (rule %s); use smaller values or batches",
+		spec.Name, limit, config.RuleBigValue)
+}
+
+func deniedText(spec *command.Spec) string {
+	name := strings.ReplaceAll(spec.Name, "READONLY", "readonly") // one of those words
+	return fmt.Sprintf("BIGKEY %s is on the proxy's list of denied commands (rule %s)", name, config.RuleDenied)
+}

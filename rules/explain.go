@@ -1,0 +1,193 @@
+package rules
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/resp"
+)
+
+// Sender asks Redis one probe and waits for the answer.
+type Sender func(Probe) Answer
+
+// AnswerTo turns the raw reply to p into its Answer.
+func AnswerTo(p Probe, reply []byte) Answer {
+	if v, _ := resp.ParseValue(reply); p.CountOnly && !v.IsError() {
+		return Answer{Elements: int64(len(v.Items)), Bytes: int64(len(reply))}
+	}
+	return Answer{Reply: reply}
+}
+
+// Run sends every round of probes through send, and returns how many rounds there were.
+func (r *Review) Run(send Sender) (rounds int) {
+	for probes := r.Probes(); len(probes) > 0; probes = r.Probes() {
+		rounds++
+		for i, p := range probes {
+			r.Answer(i, send(p))
+		}
+	}
+	return rounds
+}
+
+// Explanation says what would happen to a command, and why.
+type Explanation struct {
+	Command string
+	Verdict Verdict
+	// Outcome is one line, such as "refused: BIGKEY ...".
+	Outcome string
+	// Reasons are lines that name the rule, its limits, any exemption and what was measured.
+	// They hold no key name.
+	Reasons []string
+}
+
+// Explain judges one command as the proxy would, without running it. It sends only probes.
+func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Explanation {
+	spec, p := command.Lookup(args), j.guard.Policy()
+	e := Explanation{Command: spec.Name}
+	switch {
+	case spec.Role == command.RoleUnknown:
+		e.because("respguard does not know this command, so no rule applies")
+	case !spec.Accepts(len(args)):
+		e.because("it has the wrong number of arguments, which Redis will report")
+	case spec.Flags.Has(command.Script):
+		e.because("commands inside scripts are not guarded; a big reply is logged")
+	}
+	if p.Watches(spec) {
+		r := j.Begin(c, nil, now)
+		r.Add(spec, args)
+		r.Run(send)
+		e.Verdict = *r.items[0].verdict
+		e.describe(r, args)
+		// r is not released: the verdict points into it.
+	}
+	if spec.StoresValues() && e.Verdict.Action == Pass {
+		j.explainValue(&e, spec, args, c, now)
+	}
+	if len(e.Reasons) == 0 {
+		e.because("no rule that is on judges %s before it runs", spec.Name)
+	}
+	e.Outcome = outcome(&e.Verdict)
+	return e
+}
+
+func (e *Explanation) because(format string, args ...any) {
+	e.Reasons = append(e.Reasons, fmt.Sprintf(format, args...))
+}
+
+func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, c *Client, now time.Time) {
+	p := j.guard.Policy()
+	size := int64(len(resp.AppendCommand(nil, args...)))
+	if v := j.InspectRequest(spec, args, size, int64(len(args)), c, now); len(v.Findings) > 0 {
+		e.Verdict = *v
+		e.Verdict.Findings = append([]Finding(nil), v.Findings...)
+	}
+	e.describeRule(&p.bigValue, j.valueAllowance(p, spec, args, c, now))
+}
+
+func (e *Explanation) describe(r *Review, args [][]byte) {
+	it, p := &r.items[0], r.policy
+	if p.denies[it.spec.ID] {
+		u := r.use(it.spec)
+		e.describeRule(&p.denied, p.denied.allowAll(&u, args, r.judge.keysOf(it.spec, args)))
+	}
+	if it.rule == nil || it.verdict.Rule == config.RuleDenied && it.verdict.Action == Refuse || !it.spec.Accepts(len(args)) {
+		return
+	}
+	if it.Times == 0 { // it was never screened
+		e.because("this form of %s is cheap, or one that Redis will reject", it.spec.Name)
+		return
+	}
+	e.describeRule(it.rule, it.limit)
+	e.because("its cost is %s", it.spec.Cost.Bound)
+	if it.spec.Cost.Class == command.CostlyWork {
+		e.because("a trim or a search is logged, never refused")
+	}
+	if len(r.subjects) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isTotal() {
+		e.because("its arguments keep it within the limit, so no probe is needed")
+	}
+	for i := range r.subjects {
+		e.because("key %d: %s", i+1, r.subjects[i].describe())
+	}
+	if it.rare != nil && it.ranged.state == rangeKnown {
+		e.because("%d elements were counted in the range", it.ranged.elements)
+	}
+	if count, cause := r.FailedProbes(); count > 0 {
+		e.because("a probe failed: %s", cause)
+	}
+}
+
+func (e *Explanation) describeRule(r *rule, a allowance) {
+	line := fmt.Sprintf("rule %s has the action %s", r.name, r.action)
+	if text := r.limits.String(); text != "" {
+		line += " above " + text
+	}
+	e.because("%s", line)
+	switch {
+	case a.isTotal():
+		e.because("exemption %d allows it: %s", a.by.position, a.by.Reason)
+	case a.by != nil:
+		e.because("exemption %d raises the limit to %s: %s", a.by.position, a.limits, a.by.Reason)
+	}
+}
+
+func (l limits) String() string {
+	hasElements, hasBytes := l.elements > 0 && l.elements != unbounded, l.bytes > 0 && l.bytes != unbounded
+	switch {
+	case hasElements && hasBytes:
+		return fmt.Sprintf("%d elements or %d bytes", l.elements, l.bytes)
+	case hasElements:
+		return fmt.Sprintf("%d elements", l.elements)
+	case hasBytes:
+		return fmt.Sprintf("%d bytes", l.bytes)
+	}
+	return ""
+}
+
+func (s *subject) describe() string {
+	var text string
+	switch {
+	case s.length == 0:
+		return "missing or empty"
+	case s.notTypes != 0:
+		return "of another type, which Redis will report"
+	case s.length > 0 && s.typ == command.String:
+		return fmt.Sprintf("a string of %d bytes", s.length)
+	case s.length > 0:
+		text = fmt.Sprintf("%s of %d elements", s.typ, s.length)
+	case s.memory >= 0:
+		text = "length not needed or not known"
+	default:
+		return "size not known"
+	}
+	switch {
+	case s.memory >= 0 && s.confirmed:
+		text += fmt.Sprintf(", %d bytes in memory", s.memory)
+	case s.memory >= 0:
+		text += fmt.Sprintf(", about %d bytes in memory", s.memory)
+	}
+	return text
+}
+
+func outcome(v *Verdict) string {
+	var text string
+	switch {
+	case v.Action == Refuse:
+		text = "refused: " + v.Refusal
+	case v.Action == Paginate:
+		text = "answered from " + v.Page.Command + " steps"
+	case v.Action == Rewrite && v.Renamed:
+		text = "sent as " + unlink.Name
+	case v.Action == Rewrite:
+		text = "sent with its COUNT set to the limit"
+	case len(v.Findings) > 0:
+		return "passed, and logged"
+	default:
+		return "passed"
+	}
+	if v.Observe {
+		return "passed and logged in observe mode; otherwise it would be " + text
+	}
+	return text
+}

@@ -1,0 +1,146 @@
+package rules
+
+import (
+	"math/bits"
+
+	"github.com/respguard/respguard/internal/command"
+)
+
+const notKnown = -1
+
+// facts is what probes have told about a key.
+type facts struct {
+	memory    int64 // by MEMORY USAGE, or notKnown
+	length    int64 // in elements, or a string's bytes, or notKnown
+	typ       command.Type
+	noMemory  bool // MEMORY USAGE cannot be had, so bytes are not judged
+	confirmed bool // memory rests on every element, or on as many as the limit
+}
+
+var (
+	noFacts    = facts{memory: notKnown, length: notKnown}
+	missingKey = facts{confirmed: true}
+)
+
+// size bounds a key, or what a command takes from it.
+type size struct {
+	low, high           int64 // elements
+	lowBytes, highBytes int64
+}
+
+func (s *size) within(l limits) bool  { return s.high <= l.elements && s.highBytes <= l.bytes }
+func (s *size) exceeds(l limits) bool { return s.low > l.elements || s.lowBytes > l.bytes }
+
+// mayBeList says whether memory can understate the length, as a compressed
+// list's does. Deleting costs by memory, so there it does not matter.
+func (f *facts) mayBeList(e *command.Extent, class command.Class) bool {
+	return f.typ == command.List || (f.typ == command.AnyType && class != command.Deletion && e.Takes(command.List))
+}
+
+// size bounds the key as a command sees it: a key of the wrong type costs nothing.
+func (f *facts) size(e *command.Extent, class command.Class) size {
+	s := size{high: unbounded, highBytes: unbounded}
+	switch {
+	case f.length == 0 || (f.typ != command.AnyType && !e.Takes(f.typ)):
+		return size{}
+	case f.typ == command.String && f.length > 0:
+		return size{1, 1, f.length, f.length}
+	case f.length > 0:
+		s.low, s.high = f.length, f.length
+	case f.typ == command.ModuleType:
+		s.low, s.high = 1, 1
+	case f.memory >= 0 && !f.mayBeList(e, class):
+		s.high = f.memory / 2 // no other encoding takes less than two bytes an element
+	}
+	switch {
+	case f.memory >= 0 && f.confirmed:
+		s.lowBytes = f.content()
+		s.highBytes = s.lowBytes
+	case f.memory >= 0:
+		s.highBytes = f.content()
+	case f.noMemory && f.typ != command.AnyType && f.typ != command.ModuleType:
+		s.highBytes = 0
+	}
+	return s
+}
+
+// content turns memory into the bytes that a client would get. The allocator
+// adds up to a quarter, and a hash table about this much for each element.
+func (f *facts) content() int64 {
+	const elementOverhead = 48
+	if f.length < 0 {
+		return f.memory
+	}
+	stored := f.memory - f.memory/5
+	if f.typ == command.List || f.typ == command.Stream {
+		return stored
+	}
+	return max(stored-multiply(f.length, elementOverhead), stored/2)
+}
+
+// cost bounds what a command takes from a key of size s and type t.
+func cost(e *command.Extent, t command.Type, s size) size {
+	if e.Detached {
+		s.low, s.high = 0, unbounded
+	}
+	c := size{high: taken(e, t, s.high)}
+	switch {
+	case e.Measure == command.Counted || e.Measure == command.Tried: // the range may hold nothing
+	case s.low == s.high:
+		c.low = c.high
+	case e.Measure == command.Span && e.Start < 0 && e.Stop >= 0: // it shrinks again as the key grows
+		c.low, c.high = min(taken(e, t, s.low), c.high), min(s.high, e.Cap)
+	default:
+		c.low = taken(e, t, s.low)
+	}
+	c.weigh(e, s)
+	return c
+}
+
+// weigh gives a cost in elements its share of the key's bytes.
+func (s *size) weigh(e *command.Extent, key size) {
+	switch {
+	case e.Weightless || s.high == 0:
+	case key.low == key.high && key.high > 0:
+		s.lowBytes = share(key.lowBytes, s.low/e.Times, key.high)
+		s.highBytes = share(key.highBytes, (s.high-1)/e.Times+1, key.high)
+	case e.Measure == command.Repeated:
+		s.highBytes = share(key.highBytes, s.high, max(key.low, 1))
+	case s.high < key.low:
+		s.highBytes = share(key.highBytes, s.high, key.low)
+	default:
+		s.highBytes = key.highBytes
+	}
+}
+
+// taken returns the cost in elements on a key of n, or on a range that holds n.
+func taken(e *command.Extent, t command.Type, n int64) int64 {
+	c := n
+	switch {
+	case n == unbounded:
+	case e.Measure == command.Span:
+		c = e.SpanOf(n)
+	case e.Measure == command.Outside:
+		c = n - e.SpanOf(n)
+	case e.Measure == command.Repeated && n > 0:
+		c = e.Cap
+	}
+	c = multiply(min(max(c-e.Offset, 0), e.Cap), e.Times)
+	if e.Sorts || (e.LoadsSets && t != command.List && t != command.SortedSet) {
+		return max(c, n)
+	}
+	return c
+}
+
+// share returns total × part / whole without overflow.
+func share(total, part, whole int64) int64 {
+	if total == unbounded || part == whole {
+		return total
+	}
+	high, low := bits.Mul64(uint64(total), uint64(part))
+	if high >= uint64(whole) {
+		return unbounded
+	}
+	quotient, _ := bits.Div64(high, low, uint64(whole))
+	return int64(min(quotient, unbounded))
+}

@@ -1,0 +1,74 @@
+package rules
+
+// keyIndex maps keys to positions in a slice. Unlike a map, it empties in O(1).
+type keyIndex struct {
+	slots      []indexSlot
+	used       int
+	generation uint32 // a slot of another generation is free
+}
+
+type indexSlot struct {
+	id         keyID
+	position   int32
+	generation uint32
+}
+
+func (x *keyIndex) find(id keyID) (position int32, ok bool) {
+	if x.used == 0 {
+		return 0, false
+	}
+	slot := x.slotFor(id)
+	return slot.position, slot.generation == x.generation
+}
+
+// findOrAdd returns the position of id, which is next if it is new.
+func (x *keyIndex) findOrAdd(id keyID, next int) int32 {
+	if x.used*2 >= len(x.slots) {
+		x.grow()
+	}
+	slot := x.slotFor(id)
+	if slot.generation != x.generation {
+		*slot = indexSlot{id, int32(next), x.generation}
+		x.used++
+	}
+	return slot.position
+}
+
+func (x *keyIndex) slotFor(id keyID) *indexSlot {
+	for i := int(id >> 32); ; i++ {
+		if slot := &x.slots[i&(len(x.slots)-1)]; slot.generation != x.generation || slot.id == id {
+			return slot
+		}
+	}
+}
+
+func (x *keyIndex) grow() {
+	old := *x
+	x.slots, x.generation = make([]indexSlot, max(16, 2*len(old.slots))), 1
+	for _, slot := range old.slots {
+		if slot.generation == old.generation {
+			*x.slotFor(slot.id) = indexSlot{slot.id, slot.position, x.generation}
+		}
+	}
+}
+
+func (x *keyIndex) reset() {
+	if x.used, x.generation = 0, x.generation+1; x.generation == 0 || len(x.slots) > maxScratch {
+		*x = keyIndex{}
+	}
+}
+
+// arena holds copies of keys and requests until its owner is done.
+type arena []byte
+
+func (a *arena) copy(b []byte) []byte {
+	start := len(*a)
+	*a = append(*a, b...)
+	return (*a)[start:len(*a):len(*a)]
+}
+
+func (a *arena) reset() {
+	if *a = (*a)[:0]; cap(*a) > 32*maxScratch {
+		*a = nil
+	}
+}

@@ -1,0 +1,171 @@
+package rules
+
+import (
+	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1
+	"encoding/hex"
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/resp"
+)
+
+// reportedReads counts reads that were logged before they ran, so that their
+// replies are not logged as well. A collision only repeats a line.
+type reportedReads [256]struct {
+	id    keyID
+	count int
+}
+
+func (t *reportedReads) add(spec *command.Spec, f *Finding) {
+	if f.Rule != config.RuleBigRead || spec.Cost.Class != command.CostlyRead {
+		return
+	}
+	id := idOf(f.Key, spec.ID)
+	slot := &t[(id>>32)%keyID(len(t))]
+	if slot.id != id {
+		slot.id, slot.count = id, 0
+	}
+	slot.count++
+}
+
+func (t *reportedReads) take(spec *command.Spec, key []byte) bool {
+	id := idOf(key, spec.ID)
+	slot := &t[(id>>32)%keyID(len(t))]
+	if slot.id != id || slot.count == 0 {
+		return false
+	}
+	slot.count--
+	return true
+}
+
+// InspectReply returns the big keys that a reply shows, and notes a read whose
+// reply belied its estimate. The result is valid until the next call and aliases args.
+func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shape, c *Client, now time.Time) []Finding {
+	p := j.guard.Policy()
+	j.findings = reuse(j.findings)
+	if !p.bigRead.isOn() || reply.Type == '-' || !spec.Accepts(len(args)) {
+		return nil
+	}
+	switch {
+	case spec.Flags.Has(command.Script):
+		if f, isBig := p.describeReply(reply, reply.Elements, p.big.bytes); isBig {
+			f.Key = j.scriptName(spec, args[1])
+			j.findings = append(j.findings, f)
+		}
+	case spec.Flags.Has(command.ReplyPerKey):
+		for _, part := range reply.Parts {
+			if isString(part.Type) && part.Bytes > p.big.bytes && part.Index+1 < len(args) {
+				j.found(spec, args[part.Index+1], Finding{Bytes: part.Bytes})
+			}
+		}
+	case spec.Cost != nil && spec.Cost.Class == command.StreamTail:
+		j.inspectTail(p, spec, args, reply)
+	default:
+		j.inspectKeyed(p, spec, args, reply, c, now)
+	}
+	return j.findings
+}
+
+func (j *Judge) found(spec *command.Spec, key []byte, f Finding) {
+	f.Rule, f.Key, f.Type = config.RuleBigRead, key, spec.Type.String()
+	j.findings = append(j.findings, f)
+}
+
+func isString(kind byte) bool { return kind == '$' || kind == '=' }
+
+func (j *Judge) scriptName(spec *command.Spec, script []byte) []byte {
+	if !spec.ScriptSource() {
+		return script
+	}
+	sum := sha1.Sum(script) //nolint:gosec // see the import
+	return hex.AppendEncode(j.sha[:0], sum[:])
+}
+
+// describeReply sums up a reply of the given number of elements, and reports whether it shows a big key.
+func (p *Policy) describeReply(reply *resp.Shape, elements, stringBytes int64) (f Finding, isBig bool) {
+	f = Finding{Rule: config.RuleBigRead, Bytes: reply.Bytes}
+	if isString(reply.Type) {
+		return f, reply.Bytes > stringBytes
+	}
+	f.Elements = elements
+	for _, part := range reply.Parts {
+		isBig = isBig || (isString(part.Type) && part.Bytes > stringBytes)
+		f.Elements = max(f.Elements, part.Elements)
+	}
+	return f, isBig || f.Elements > p.big.elements || reply.Bytes > p.bigRead.limits.bytes
+}
+
+// inspectKeyed looks at a reply that comes from one key.
+func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply *resp.Shape, c *Client, now time.Time) {
+	d := &j.demand
+	key, elements, stringBytes := spec.FirstKey(args), reply.Elements, p.big.bytes
+	costed := !spec.Flags.Has(command.SingleKey) || spec.Cost != nil
+	if costed = costed && demandOf(spec, d, args); costed {
+		if key = d.First; d.First != d.Last {
+			return // which key it came from is not known
+		}
+		if d.Paired && reply.Type == '*' && c.Protocol != 3 {
+			elements /= 2
+		}
+	} else if elements < int64(len(args)) {
+		elements = 0 // one item for each argument says nothing about the key
+	}
+	if key == 0 || (!costed && !spec.Flags.Has(command.SingleKey) && len(j.keysOf(spec, args)) > 1) {
+		return
+	}
+	if spec.Type == command.AnyType && isString(reply.Type) {
+		stringBytes = p.bigRead.limits.bytes // a serialised value, not a string
+	}
+	if costed && reply.Bytes > p.bigRead.limits.bytes && canBelie(spec, d) && d.Measure != command.Fixed {
+		j.noteLie(spec, args, &lie{elements: elements, bytes: reply.Bytes}, c, now)
+	}
+	if costed && spec.Cost.Class == command.CursorStep && reply.Bytes <= p.bigRead.limits.bytes {
+		return // a step is no measure of its key
+	}
+	if f, isBig := p.describeReply(reply, elements, stringBytes); isBig && (!costed || !j.reported.take(spec, args[key])) {
+		j.found(spec, args[key], f)
+	}
+}
+
+// noteLie remembers the read in j.demand, unless the client is allowed that much.
+func (j *Judge) noteLie(spec *command.Spec, args [][]byte, read *lie, c *Client, now time.Time) {
+	g, d, at := j.guard, &j.demand, j.guard.tick(now)
+	if read.bytes <= j.allowDemand(&g.Policy().bigRead, &use{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
+		return
+	}
+	id, length := idOf(args[d.First], c.DB), int64(notKnown)
+	fromStart := (d.Measure == command.Whole && d.Offset == 0 && d.Times == 1) ||
+		(d.Measure == command.Span && d.Start == 0 && d.Stop >= -1)
+	if earlier := g.lies.find(id, spec, args, at); fromStart && read.elements > 0 && read.elements < d.Cap {
+		length = read.elements // the reply was the whole key
+	} else if earlier != nil {
+		length = earlier.length.Load() // probed just before this read
+	}
+	read.request, read.until, read.firm = requestHash(spec, args), at+beliedFor, length != notKnown
+	read.length.Store(length)
+	g.lies.note(id, read, at)
+}
+
+// inspectTail looks at the reply of XREAD or XREADGROUP. It leaves out streams
+// with no entries, so a part can be tied to its key only if all have some, or
+// else is put down to the first.
+func (j *Judge) inspectTail(p *Policy, spec *command.Spec, args [][]byte, reply *resp.Shape) {
+	d := &j.demand
+	if !spec.Demand(d, args) {
+		return
+	}
+	for _, part := range reply.Parts {
+		f, stream := Finding{Bytes: part.Bytes}, part.Index
+		isBig := part.Bytes > p.bigTailBytes() && d.Cap > p.big.elements
+		if reply.Type == '%' {
+			f.Elements, stream, isBig = part.Elements, part.Index/2, part.Elements > p.big.elements
+		}
+		if reply.Elements != int64(d.Last-d.First+1) {
+			stream = 0
+		}
+		if isBig || part.Bytes > p.bigRead.limits.bytes {
+			j.found(spec, args[d.First+stream], f)
+		}
+	}
+}

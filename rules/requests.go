@@ -1,0 +1,114 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/config"
+)
+
+// ValueLimit reports whether InspectRequest could refuse the request, and above what size.
+func (j *Judge) ValueLimit(spec *command.Spec, args [][]byte, c *Client, now time.Time) (maxBytes int64, blocks bool) {
+	p := j.guard.Policy()
+	if p.bigValue.action != config.Block || p.observe || !spec.StoresValues() {
+		return unbounded, false
+	}
+	maxBytes = j.valueAllowance(p, spec, args, c, now).bytes
+	return maxBytes, maxBytes != unbounded
+}
+
+func (j *Judge) valueAllowance(p *Policy, spec *command.Spec, args [][]byte, c *Client, now time.Time) allowance {
+	if p.bigValue.exemptions.count == 0 {
+		return allowance{limits: p.bigValue.limits}
+	}
+	return p.bigValue.allowAll(&use{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args))
+}
+
+// InspectRequest applies big_value to a request of argc words that takes size
+// bytes on the wire, as far as it has declared. args may be only its first few
+// words. The verdict, Pass or Refuse, is valid until the next call and aliases args.
+func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int64, c *Client, now time.Time) *Verdict {
+	p := j.guard.Policy()
+	if !p.bigValue.isOn() || !spec.StoresValues() || !spec.Accepts(int(argc)) {
+		return passed
+	}
+	j.payloads, j.findings = spec.AppendPayloads(reuse(j.payloads), args, int(argc)), reuse(j.findings)
+	if len(j.payloads) == 0 {
+		return passed
+	}
+	var total int64
+	var largest Finding
+	for i := range j.payloads {
+		var unseen int64
+		if i == len(j.payloads)-1 && j.payloads[i].Last >= len(args) {
+			unseen = unseenBytes(args, size, argc)
+		}
+		f, isBig := p.describeWrite(spec, args, &j.payloads[i], unseen)
+		if total += f.Bytes; f.Bytes >= largest.Bytes {
+			largest = f
+		}
+		if isBig {
+			j.findings = append(j.findings, f)
+		}
+	}
+	j.verdict = Verdict{Rule: config.RuleBigValue}
+	if total > p.bigValue.limits.bytes {
+		j.judgeOversized(p, spec, total, j.valueAllowance(p, spec, args, c, now).bytes, largest)
+	}
+	j.verdict.Findings = j.findings
+	return &j.verdict
+}
+
+func (j *Judge) judgeOversized(p *Policy, spec *command.Spec, total, limit int64, largest Finding) {
+	if total <= limit {
+		return
+	}
+	if len(j.findings) == 0 {
+		j.findings = append(j.findings, largest)
+	}
+	if p.bigValue.action == config.Block {
+		j.verdict.Action, j.verdict.Observe, j.verdict.Refusal = Refuse, p.observe, oversizedText(spec, limit)
+	}
+}
+
+// describeWrite sums up what a request stores under one key, of which unseen
+// bytes are not in args, and reports whether that shows a big key.
+func (p *Policy) describeWrite(spec *command.Spec, args [][]byte, w *command.Payload, unseen int64) (f Finding, isBig bool) {
+	f = Finding{Rule: config.RuleBigValue, Key: args[w.Key], Type: spec.Type.String(), Bytes: w.Bytes(args) + unseen}
+	if w.Elements > p.big.elements {
+		f.Elements = w.Elements
+	}
+	var longest []byte
+	for i := w.First; i <= w.Last && i < len(args); i++ {
+		if len(args[i]) > len(longest) {
+			longest = args[i]
+		}
+	}
+	f.JSON = int64(len(longest)) > unseen && (longest[0] == '{' || longest[0] == '[')
+	average := unseen / int64(max(w.Last+1-max(len(args), w.First), 1))
+	return f, f.Elements > 0 || max(int64(len(longest)), average) > p.big.bytes
+}
+
+// unseenBytes returns the data in the part of a request that args lacks: exact
+// for one more word, and a little over for several.
+func unseenBytes(args [][]byte, size, argc int64) int64 {
+	rest := size - headerBytes(argc)
+	for _, arg := range args {
+		rest -= bulkBytes(int64(len(arg)))
+	}
+	n := max(rest-headerBytes(rest)-2, 0)
+	if bulkBytes(n+1) <= rest {
+		n++
+	}
+	return n
+}
+
+func bulkBytes(length int64) int64 { return headerBytes(length) + length + int64(len("\r\n")) }
+
+func headerBytes(n int64) int64 {
+	size := int64(len("$0\r\n"))
+	for ; n >= 10; n /= 10 {
+		size++
+	}
+	return size
+}

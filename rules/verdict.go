@@ -1,0 +1,109 @@
+// Package rules decides what happens to a command that could stall Redis. It
+// does no I/O and reads no clock: the caller supplies the time, sends the
+// probes that a Review asks for, and carries out each Verdict.
+package rules
+
+import (
+	"net/netip"
+
+	"github.com/respguard/respguard/internal/command"
+)
+
+// Client is who sends a command.
+type Client struct {
+	User, Name string
+	Addr       netip.Addr
+	DB         int
+	Protocol   int      // 3 for RESP3; anything else is RESP2
+	Denials    *Denials // may be nil
+}
+
+// Action is what the caller does with a command.
+type Action uint8
+
+// The actions.
+const (
+	Pass     Action = iota
+	Refuse          // answer with Verdict.Refusal
+	Rewrite         // send Verdict.Request in its place
+	Paginate        // answer it from the cursor steps of Verdict.Page
+	Again           // send what came before it, then review it and the rest anew
+)
+
+// String returns the action's name in lower case.
+func (a Action) String() string {
+	return [...]string{"pass", "refuse", "rewrite", "paginate", "again"}[a]
+}
+
+// Verdict is the decision on one command. The caller must not change it.
+type Verdict struct {
+	Action Action
+	// Observe means observe mode: log what would have happened and send the original.
+	Observe bool
+	// Refusal is the error text with no "-" or CRLF. Paginate has one too, for
+	// when the reply outgrows its memory limit.
+	Refusal string
+	Request []byte
+	// Renamed means that Request is another command: the user must be allowed both.
+	Renamed bool
+	Page    Page
+	// Findings are to be logged; with Pass, as observed. A rewrite made with no
+	// key known to be big has none, and is only counted under Rule.
+	Findings []Finding
+	Rule     string
+}
+
+// Page says how to answer a whole read from cursor steps.
+type Page struct {
+	Command    string // SCAN, HSCAN or SSCAN
+	Key, Match []byte
+	Take       Take
+	Reply      ReplyForm
+	MaxBytes   int64
+}
+
+// Take says which items of a cursor step belong in the reply.
+type Take = command.Take
+
+// ReplyForm is a paginated reply's type in RESP3.
+type ReplyForm = command.ReplyForm
+
+// The values of Take and ReplyForm.
+const (
+	TakeEach   = command.TakeEach
+	TakePairs  = command.TakePairs
+	TakeFields = command.TakeFields
+	TakeValues = command.TakeValues
+	ReplyArray = command.ReplyArray
+	ReplyMap   = command.ReplyMap
+	ReplySet   = command.ReplySet
+)
+
+// Finding is one big key, or one forbidden command, to log. A size of 0 is not known.
+type Finding struct {
+	Rule            string
+	Key             []byte // the pattern for KEYS and SCAN, the SHA or name for a script
+	Type            string
+	Elements, Bytes int64
+	JSON            bool // a value written to it starts like JSON
+}
+
+// Probe is one question for Redis, to be asked as the client's user.
+type Probe struct {
+	Key       []byte
+	Request   []byte // one encoded command
+	DB        int
+	CountOnly bool // measure the reply; do not keep it
+}
+
+// Answer is the outcome of a Probe.
+type Answer struct {
+	Reply           []byte // raw, read only during the call; for CountOnly, only if an error
+	Elements, Bytes int64  // for CountOnly
+	Lost            bool   // no link could be had
+}
+
+var (
+	passed      = &Verdict{}
+	reviewAgain = &Verdict{Action: Again}
+)
