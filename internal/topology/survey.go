@@ -1,0 +1,189 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// surveySize is how many nodes are asked at once.
+	surveySize = 3
+	// surveyPatience is how long a slow node is waited for: before others are
+	// asked too, or after another has answered.
+	surveyPatience = 100 * time.Millisecond
+	// regressAfter is how long the nodes must insist on a view older than the one
+	// in force before it is believed. Gossip catches up well within it.
+	regressAfter = 10 * time.Second
+)
+
+// errNotCluster means that no node of the Cluster answers, and that the seed
+// has become some other kind of server.
+var errNotCluster = errors.New("the seed is no longer a Cluster node")
+
+// surveyor keeps the newest view of a Cluster by asking a few nodes at a time.
+type surveyor struct {
+	endpoint    *Endpoint
+	view        *clusterView
+	confirmedAt time.Time // when a node last gave a view at least as new
+
+	mu   sync.Mutex
+	idle map[Node]*redis.Client // connections kept between surveys
+	busy map[Node]*redis.Client // nodes that have yet to answer; they are not asked again
+	asks sync.WaitGroup
+}
+
+type surveyAnswer struct {
+	node Node
+	view *clusterView
+	err  error
+}
+
+func newSurveyor(endpoint *Endpoint, first *clusterView) *surveyor {
+	return &surveyor{
+		endpoint: endpoint, view: first, confirmedAt: time.Now(),
+		idle: map[Node]*redis.Client{}, busy: map[Node]*redis.Client{},
+	}
+}
+
+// survey brings s.view up to date. On an error the view stays as it was.
+func (s *surveyor) survey(ctx context.Context) error {
+	candidates := s.candidates()
+	answers := make(chan surveyAnswer, len(candidates))
+	waiting := 0
+	askMore := func(n int) {
+		for ; n > 0 && len(candidates) > 0; candidates = candidates[1:] {
+			if s.ask(ctx, candidates[0], answers) {
+				n--
+				waiting++
+			}
+		}
+	}
+	askMore(surveySize)
+	patience := time.NewTimer(surveyPatience)
+	defer patience.Stop()
+
+	var newest *clusterView
+	var seed surveyAnswer
+	failure := errors.New("no node answers")
+	for waiting > 0 {
+		select {
+		case answer := <-answers:
+			waiting--
+			if answer.node == s.endpoint.seed() {
+				seed = answer
+			}
+			switch {
+			case answer.err != nil:
+				failure = answer.err
+				askMore(1)
+			case !answer.view.sameCluster(s.view):
+				askMore(1)
+			case newest == nil:
+				newest = answer.view
+				patience.Reset(surveyPatience)
+			case answer.view.progress > newest.progress:
+				newest = answer.view
+			}
+		case <-patience.C:
+			if newest != nil {
+				waiting = 0
+				break
+			}
+			askMore(surveySize)
+			patience.Reset(surveyPatience)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+
+	switch {
+	case newest != nil:
+		if newest.progress >= s.view.progress || time.Since(s.confirmedAt) > regressAfter {
+			s.adopt(newest)
+		}
+	case seed.view != nil: // the Cluster has been built anew, or has no slots yet
+		s.adopt(seed.view)
+	case hasCode(seed.err, "This instance has cluster support disabled", "unknown command"):
+		return errNotCluster
+	default:
+		return failure
+	}
+	return nil
+}
+
+func (s *surveyor) adopt(view *clusterView) {
+	s.view, s.confirmedAt = view, time.Now()
+	known := s.candidates()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for node, client := range s.idle {
+		if !slices.Contains(known, node) {
+			_ = client.Close()
+			delete(s.idle, node)
+		}
+	}
+}
+
+// candidates lists whom to ask, best first. Primaries hear of a moved slot
+// before replicas do. The seed comes last, for when every address has changed.
+func (s *surveyor) candidates() []Node {
+	var primaries, replicas []Node
+	for _, i := range rand.Perm(len(s.view.shards)) {
+		primaries = append(primaries, s.view.shards[i].primary)
+		replicas = append(replicas, s.view.shards[i].replicas...)
+	}
+	nodes := append(primaries, replicas...)
+	if seed := s.endpoint.seed(); !slices.Contains(nodes, seed) {
+		nodes = append(nodes, seed)
+	}
+	return nodes
+}
+
+// ask starts to ask one node, unless it still owes an earlier answer.
+func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnswer) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.busy[node] != nil {
+		return false
+	}
+	client := s.idle[node]
+	if client == nil {
+		client = s.endpoint.client(node)
+	}
+	delete(s.idle, node)
+	s.busy[node] = client
+	s.asks.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, s.endpoint.Timeout)
+		defer cancel()
+		view, err := askView(ctx, client, node)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if err == nil && s.busy[node] != nil {
+			s.idle[node] = client
+		} else {
+			_ = client.Close()
+		}
+		delete(s.busy, node)
+		answers <- surveyAnswer{node: node, view: view, err: err}
+	})
+	return true
+}
+
+// close ends every connection and waits for the questions under way.
+func (s *surveyor) close() {
+	s.mu.Lock()
+	for _, clients := range []map[Node]*redis.Client{s.idle, s.busy} {
+		for _, client := range clients {
+			_ = client.Close()
+		}
+		clear(clients)
+	}
+	s.mu.Unlock()
+	s.asks.Wait()
+}
