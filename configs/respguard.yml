@@ -51,12 +51,23 @@ big:                        # above these a key is big: logged and reported
   elements: 10000
 
 rules:                      # every rule also takes the actions log and off
-  keys:      {action: block}                                        # or paginate
-  big_read:  {action: block, max_elements: 10000, max_bytes: 16MiB} # or paginate
-  big_del:   {action: unlink}                # or always: every DEL as UNLINK, unprobed
-  big_value: {action: log, max_bytes: 1MiB}  # or block: oversized writes
-  denied:    {action: block, commands: []}   # such as [FLUSHALL, CONFIG SET]
-  paginate_max_bytes: 128MiB                 # the largest reply that paginate assembles
+  keys:
+    action: block           # or paginate: answered from SCAN steps
+  big_read:
+    action: block           # or paginate
+    max_elements: 10000
+    max_bytes: 16MiB
+  big_del:
+    action: unlink          # or always: every DEL as UNLINK, unprobed
+    max_elements: 0         # 0: as big.elements
+    max_bytes: 0            # 0: as big.string_bytes
+  big_value:
+    action: log             # or block: oversized writes
+    max_bytes: 1MiB
+  denied:
+    action: block
+    commands: []            # such as [FLUSHALL, CONFIG SET]
+  paginate_max_bytes: 128MiB # the largest reply that paginate assembles
 
 limits:
   max_clients: 50000

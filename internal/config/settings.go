@@ -41,6 +41,8 @@ func (c *Config) settings() []setting {
 		bind("rules.big_read.max_elements", &rules.BigRead.MaxElements, positive),
 		bind("rules.big_read.max_bytes", &rules.BigRead.MaxBytes, positiveSize),
 		bind("rules.big_del.action", &rules.BigDel.Action, oneOf(Unlink, Always, Log, Off)),
+		bind("rules.big_del.max_elements", &rules.BigDel.MaxElements, countIn[int64](0, math.MaxInt64/2)),
+		bind("rules.big_del.max_bytes", &rules.BigDel.MaxBytes, ParseSize),
 		bind("rules.big_value.action", &rules.BigValue.Action, oneOf(Block, Log, Off)),
 		bind("rules.big_value.max_bytes", &rules.BigValue.MaxBytes, positiveSize),
 		bind("rules.denied.action", &rules.Denied.Action, oneOf(Block, Log, Off)),

@@ -207,6 +207,7 @@ func TestFaultsNameLineAndCauseButNoSecret(t *testing.T) {
 		{"big:\n\u00a0\u00a0elements: 5", "line 2: a no-break space"},
 		{"threads: 1\nmode:\u00a0observe", "line 2: a no-break space"},
 		{"```yaml\nmode: observe\n```", "line 1: not valid YAML: outside quotes"},
+		{"rules:\n  denied:\n    - FLUSHALL\n    - FLUSHAL", `line 4: rules.denied.commands: "FLUSHAL" is not a command`},
 		{"mode:", "line 1: mode: has no value"},
 		{"mode:\nthreads: 2", "line 1: mode: has no value"},
 		{"listen: []", "line 1: listen: needs at least one"},

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/command"
 )
 
 // This file turns one setting's text into its value. An error may quote the text only through quote.
@@ -116,13 +117,11 @@ func parseDB(text string) (*int, error) {
 	return &db, err
 }
 
-var commandPattern = regexp.MustCompile(`^[\w.:-]+( [\w.:-]+)?$`)
-
 // parseCommand also takes the form that ACL rules use, config|set.
 func parseCommand(text string) (string, error) {
 	name := strings.ToUpper(strings.Join(strings.Fields(strings.ReplaceAll(text, "|", " ")), " "))
-	if !commandPattern.MatchString(name) {
-		return "", fmt.Errorf("%s is not one command, such as FLUSHALL or CONFIG SET", quote(text))
+	if command.Named(name) == nil {
+		return "", fmt.Errorf("%s is not a command that respguard knows, such as FLUSHALL or CONFIG SET", quote(text))
 	}
 	return name, nil
 }
