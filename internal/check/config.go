@@ -1,0 +1,80 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/respguard/respguard/internal/certs"
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/rules"
+)
+
+// renewalMargin is how long before a certificate's end a check starts to warn.
+const renewalMargin = 14 * 24 * time.Hour
+
+// Config reports on what loading cfg has left untested: its rules and the files that it names.
+// It uses no network. source is where cfg came from.
+func (r *Report) Config(cfg *config.Config, source *config.Source, now time.Time) {
+	if _, err := rules.Compile(cfg); err != nil {
+		r.add(Fail, "config", "%v", err)
+	} else if path := source.Path(); path != "" {
+		r.add(OK, "config", "%s is valid", path)
+	} else {
+		r.add(OK, "config", "valid, with no file")
+	}
+	for _, note := range source.Notes() {
+		r.add(Warn, "config", "%s", note)
+	}
+	r.policy(cfg, now)
+	r.certificates(cfg, now)
+}
+
+func (r *Report) policy(cfg *config.Config, now time.Time) {
+	set := cfg.Rules
+	denied := "none"
+	if len(set.Denied.Commands) > 0 {
+		denied = fmt.Sprintf("%s %s", set.Denied.Action, strings.Join(set.Denied.Commands, ", "))
+	}
+	r.add(OK, "policy", "mode %s, %s", cfg.Mode, report.Count(int64(len(cfg.Exemptions)), "exemption"))
+	r.add(OK, "policy", "big_read: %s above %s or %v", set.BigRead.Action, report.Count(set.BigRead.MaxElements, "element"), set.BigRead.MaxBytes)
+	r.add(OK, "policy", "keys: %s; big_del: %s; big_value: %s above %v; denied: %s",
+		set.Keys.Action, set.BigDel.Action, set.BigValue.Action, set.BigValue.MaxBytes, denied)
+	for i, exemption := range cfg.Exemptions {
+		if !exemption.Until.IsZero() && !now.Before(exemption.Until) {
+			r.add(Warn, "policy", "exemption %d (%s) ended at %s", i+1, exemption.Reason, exemption.Until.Format(time.RFC3339)).
+				Fix = "remove it, or move its until"
+		}
+	}
+}
+
+func (r *Report) certificates(cfg *config.Config, now time.Time) {
+	for _, use := range []struct {
+		section string
+		files   config.ClientTLS
+	}{
+		{"tls", config.ClientTLS{CA: cfg.TLS.ClientCA, Cert: cfg.TLS.Cert, Key: cfg.TLS.Key}},
+		{"upstream_tls", cfg.UpstreamTLS},
+		{"sentinel", cfg.Sentinel.ClientTLS},
+		{"mirror.tls", cfg.Mirror.TLS},
+	} {
+		_, err := certs.Client(use.files) // a listener reads the same files in the same way
+		if err == nil && use.files.Cert == "" {
+			continue
+		}
+		end, endErr := certs.Expiry(use.files.Cert, use.files.Key)
+		if err = cmp.Or(err, endErr); err != nil {
+			r.add(Fail, "tls", "%s: %v", use.section, err)
+			continue
+		}
+		finding := r.add(OK, "tls", "%s: the certificate's last day is %s", use.section, end.UTC().Format(time.DateOnly))
+		if left := end.Sub(now); left < renewalMargin {
+			finding.Level, finding.Fix = Warn, "replace the files; a running proxy picks them up"
+			if left < 0 {
+				finding.Level = Fail
+			}
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/respguard/respguard/internal/topology"
+)
+
+// facts is what one server says about itself. Managed services withhold CONFIG, and ACLs may withhold INFO.
+type facts struct {
+	hello    fields
+	info     fields
+	settings fields
+}
+
+type fields map[string]string
+
+// number is 0 for a field that is missing.
+func (f fields) number(name string) int64 {
+	n, _ := strconv.ParseInt(f[name], 10, 64)
+	return n
+}
+
+// settingPatterns covers what the checks read. "*" would fetch the server's passwords as well.
+var settingPatterns = []string{
+	"*lazy*", "maxmemory*", "append*", "save", "*-incremental-fsync",
+	"list-compress-depth", "proto-max-bulk-len", "client-output-buffer-limit",
+}
+
+func gather(ctx context.Context, client *redis.Client) (*facts, error) {
+	f := &facts{hello: fields{}, info: fields{}, settings: fields{}}
+	hello, err := client.Do(ctx, "HELLO", 2).Slice()
+	if lost(err) {
+		return nil, err
+	}
+	for i := 1; i < len(hello); i += 2 {
+		f.hello[fmt.Sprint(hello[i-1])] = fmt.Sprint(hello[i])
+	}
+	info, err := client.InfoMap(ctx).Result()
+	if lost(err) {
+		return nil, err
+	}
+	for _, section := range info {
+		maps.Copy(f.info, section)
+	}
+	for _, pattern := range settingPatterns {
+		settings, err := client.ConfigGet(ctx, pattern).Result()
+		if lost(err) {
+			return nil, err
+		} else if err != nil {
+			break
+		}
+		maps.Copy(f.settings, settings)
+	}
+	return f, nil
+}
+
+// lost reports whether err is a failure to get an answer. An error reply is an answer.
+func lost(err error) bool { return err != nil && !topology.IsReply(err) }
