@@ -66,7 +66,7 @@ func (l *local) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.programs, l.missing = append(builds, peers...), missing; len(l.programs) == 0 {
+	if l.programs, l.missing = slices.Concat(builds, peers), missing; len(l.programs) == 0 {
 		return errors.New("there is nothing to measure: both --respguard and --peers are none")
 	}
 	if l.profileDir != "" {
@@ -88,6 +88,9 @@ func (l *local) describe(ctx context.Context, report *results.Report) {
 	}
 	report.Software = append(report.Software, runtime.Version())
 	report.Notes = append(report.Notes, l.rig.Pinning)
+	if !l.stockPeers {
+		report.Notes = append(report.Notes, "The peers' buffer sizes were fitted to each row.")
+	}
 	if rig.Unmeasured != "" {
 		report.Notes = append(report.Notes, rig.Unmeasured)
 	}
@@ -173,7 +176,10 @@ func fill(ctx context.Context, redis *rig.Redis, data []rows.Dataset) error {
 
 func (l *local) contenders(row *rows.Row, mirror *rig.Redis) (all []*contender) {
 	setup := func(feature rows.Feature) rig.Setup {
-		s := rig.Setup{Redis: l.redis, Clients: row.Conns, PayloadBytes: row.PayloadBytes, YAML: feature.YAML, NoAdmin: feature.NoAdmin}
+		s := rig.Setup{
+			Redis: l.redis, Clients: row.Conns, PayloadBytes: row.PayloadBytes, StockBuffers: l.stockPeers,
+			YAML: feature.YAML, NoAdmin: feature.NoAdmin,
+		}
 		if row.TLS {
 			s.TLS = l.certificate
 		}

@@ -15,6 +15,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/pflag"
 
 	"github.com/respguard/respguard/bench/results"
@@ -63,7 +64,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, place.close()) }()
 
 	report := &results.Report{Started: time.Now().UTC().Truncate(time.Second), Command: o.command, Machine: machine()}
-	report.Notes = []string{fmt.Sprintf("Medians of %d runs of %v.", o.rounds, o.duration)}
+	report.Notes = []string{fmt.Sprintf("Medians of %s of %v.", english.Plural(o.rounds, "run", ""), o.duration)}
 	place.describe(ctx, report)
 	err = measureRows(ctx, o, place, report, out)
 	if len(report.Rows) > 0 {

@@ -50,6 +50,7 @@ type options struct {
 	peersNamed  bool
 	redisServer string
 	noPin, list bool
+	stockPeers  bool
 	target      string
 	profileDir  string
 	render      []string
@@ -78,6 +79,7 @@ func parseOptions(args []string, out io.Writer) (*options, error) {
 		rig.Predixy:   flags.String("predixy", cmp.Or(os.Getenv("PREDIXY"), "predixy"), "`PATH` of predixy, also from PREDIXY"),
 	}
 	flags.StringVar(&o.redisServer, "redis-server", cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"), "`PATH` of Redis, also from REDIS_SERVER")
+	flags.BoolVar(&o.stockPeers, "stock-peers", false, "leave the peers' buffer sizes as shipped, and do not fit them to each row")
 	flags.BoolVar(&o.noPin, "no-pin", false, "do not pin processes to cores")
 	flags.StringVar(&o.profileDir, "profile", "", "save a CPU profile of respguard on each row in `DIR`, from a run of its own")
 	flags.StringVar(&o.target, "target", "", "start nothing, and load the endpoint at `ADDR` under a key prefix of its own")
@@ -164,7 +166,7 @@ func commandLine(flags *pflag.FlagSet, patterns []string) string {
 	}
 	flags.Visit(func(flag *pflag.Flag) {
 		switch flag.Name {
-		case "duration", "rounds", "peers", "no-pin":
+		case "duration", "rounds", "peers", "stock-peers", "no-pin":
 			words = append(words, "--"+flag.Name+"="+strings.Trim(flag.Value.String(), "[]"))
 		case "predixy":
 			words = append(words, "--predixy=PATH")

@@ -51,7 +51,7 @@ func chart(ranking []standing) string {
 <title>%s</title>
 %s<rect class="page" width="100%%" height="100%%"/>
 <text x="16" y="26" font-size="16" font-weight="600">%[3]s</text>
-<text class="soft" x="16" y="46">Bars: against the best RESP proxy that ran the row, or else HAProxy. Rings: against HAProxy where it did better. Left is cheaper.</text>
+<text class="soft" x="16" y="46">Bars: against the best RESP proxy, or else HAProxy. Rings: against HAProxy where it is best. Left is cheaper; marks stop at the ends.</text>
 `, chartWidth, bottom+16, html.EscapeString(chartTitle), chartStyle)
 	for step := -doublings; step <= doublings; step++ {
 		ratio, class := math.Exp2(float64(step)), ""

@@ -83,8 +83,13 @@ func (r *Report) overview() table {
 		cells := slices.Repeat([]string{absent}, len(names))
 		for _, entry := range row.Entries {
 			if i := slices.Index(names, entry.Name); i >= 0 {
-				if cells[i] = entry.cell(metric); entry.Failure != "" {
+				switch {
+				case entry.failed():
+					cells[i] = "FAILED"
+				case entry.Failure != "":
 					cells[i] = "cannot"
+				default:
+					cells[i] = entry.cell(metric)
 				}
 			}
 		}

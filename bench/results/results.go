@@ -135,14 +135,15 @@ func save(path, text string) error {
 // Failures lists the rows that a Subject or its Baseline could not run.
 func (r *Report) Failures() (names []string) {
 	for _, row := range r.Rows {
-		if slices.ContainsFunc(row.Entries, func(e *Entry) bool {
-			return e.Failure != "" && (e.Role == Subject || e.Role == Baseline)
-		}) {
+		if slices.ContainsFunc(row.Entries, (*Entry).failed) {
 			names = append(names, row.Name)
 		}
 	}
 	return names
 }
+
+// failed tells a fault of what is under test from a peer's limitation.
+func (e *Entry) failed() bool { return e.Failure != "" && (e.Role == Subject || e.Role == Baseline) }
 
 func (e *Entry) values(metric Metric) (sorted []float64) {
 	for _, sample := range e.Samples {

@@ -75,7 +75,7 @@ func (e *Entry) remark() string {
 	switch {
 	case e.Failure == "":
 		return e.Note
-	case e.Role == Subject || e.Role == Baseline:
+	case e.failed():
 		return "FAILED: " + e.Failure
 	}
 	return "cannot run: " + e.Failure
@@ -86,7 +86,7 @@ func (row *Row) figures() table {
 	shown := slices.DeleteFunc(slices.Clone(columns), func(metric Metric) bool {
 		return !slices.ContainsFunc(row.Entries, func(e *Entry) bool { return e.cell(metric) != absent })
 	})
-	heading := []string{"through"}
+	heading := []string{"via"}
 	for _, metric := range shown {
 		heading = append(heading, metric.label())
 	}
@@ -164,7 +164,7 @@ func (r *Report) shortfalls() table {
 			t = append(t, []string{row.Name, line})
 		}
 		for _, entry := range row.Entries {
-			if entry.Failure != "" && (entry.Role == Subject || entry.Role == Baseline) {
+			if entry.failed() {
 				t = append(t, []string{row.Name, entry.Name + " " + entry.remark()})
 			}
 		}

@@ -30,8 +30,10 @@ type Setup struct {
 	TLS *Certificate
 	// Clients is the most connections that the load holds.
 	Clients int
-	// PayloadBytes is the size of a typical request or reply. Peers size their buffers by it.
+	// PayloadBytes is the size of a typical request or reply. Peers size
+	// their buffers by it, unless they are to keep the StockBuffers that they ship with.
 	PayloadBytes int
+	StockBuffers bool
 
 	// The rest is for respguard only.
 	Mirror  *Redis
@@ -70,9 +72,6 @@ listen redis
   timeout connect 30s
   timeout client 1h
   timeout server 1h
-{{- if .Splice}}
-  option splice-auto
-{{- end}}
   bind {{.Listen}}{{with .TLS}} ssl crt {{printf "%q" .File}}{{end}}
   server redis {{.Upstream}}
 `,
@@ -125,14 +124,19 @@ StandaloneServerPool {
 {{end}}`,
 }
 
-// largePayload is where a peer does better with large buffers than with those that it ships with.
-const largePayload = 16 << 10
-
-func (p Product) bufferBytes(payload int) int {
+// bufferBytes is the size of a peer's buffers that measures best on the payload.
+func (p Product) bufferBytes(setup Setup) int {
 	switch {
-	case payload >= largePayload:
+	case setup.StockBuffers:
+	case setup.PayloadBytes >= 16<<10:
 		return 256 << 10
-	case p == Predixy:
+	case setup.PayloadBytes >= 512:
+		return 16 << 10
+	case p == Twemproxy:
+		// It copies the rest of a buffer after each message of a pipeline.
+		return 2 << 10
+	}
+	if p == Predixy {
 		return 4 << 10
 	}
 	return 16 << 10
@@ -155,16 +159,16 @@ func (r *Rig) StartProxy(ctx context.Context, product Product, binary string, se
 	if setup.NoAdmin {
 		admin = "off"
 	}
-	upstream, buffer := setup.Redis.Nodes[0].Addr, product.bufferBytes(setup.PayloadBytes)
+	upstream, buffer := setup.Redis.Nodes[0].Addr, product.bufferBytes(setup)
 	var config strings.Builder
 	err = template.Must(template.New("").Parse(configs[product])).Execute(&config, struct {
 		Setup
 		Listen, Upstream string
 		MaxConns, Buffer int
-		Cluster, Splice  bool
+		Cluster          bool
 	}{
 		Setup: setup, Listen: listen, Upstream: upstream, MaxConns: maxConns, Buffer: buffer,
-		Cluster: setup.Redis.Backend == Cluster, Splice: setup.PayloadBytes >= largePayload && setup.TLS == nil,
+		Cluster: setup.Redis.Backend == Cluster,
 	})
 	if err != nil {
 		return nil, err

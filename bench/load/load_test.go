@@ -1,0 +1,55 @@
+package load
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/internal/resp"
+)
+
+func window(d time.Duration) Window { return Window{Duration: d, Begin: func() {}, End: func() {}} }
+
+func TestCountsExactlyWhatRanInTheWindow(t *testing.T) {
+	server := redistest.Start(t)
+	conn := redistest.Dial(t, server.Addr)
+	pipeline := Exchange{Send: []byte("SET k v\r\nSET k v\r\n"), Want: []byte(OK + OK)}
+	w := window(20 * time.Millisecond)
+	w.Warmup, w.Begin = 5*time.Millisecond, func() { conn.Do("CONFIG", "RESETSTAT") }
+	closed := &Closed{Clients: 5, Operations: 2, Shared: []Turn{{pipeline}}}
+	outcome, err := closed.Run(t.Context(), Endpoint{Network: "tcp", Addr: server.Addr}, w)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, calls, _ := strings.Cut(conn.Do("INFO", "commandstats"), "cmdstat_set:calls=")
+	calls, _, _ = strings.Cut(calls, ",")
+	if ran, _ := resp.ParseInt([]byte(calls)); ran == 0 || ran != outcome.Operations {
+		t.Errorf("Redis ran %d commands, and the load counted %d", ran, outcome.Operations)
+	}
+}
+
+func TestAnotherKeysValueFailsTheRun(t *testing.T) {
+	server := redistest.Start(t)
+	redistest.Dial(t, server.Addr).Do("SET", "k", "theirs")
+	closed := &Closed{Clients: 3, Operations: 1, Shared: []Turn{{{Send: resp.Command("GET", "k"), Want: []byte("$6\r\nmy own\r\n")}}}}
+	_, err := closed.Run(t.Context(), Endpoint{Network: "tcp", Addr: server.Addr}, window(time.Minute))
+	if err == nil || err.Error() != `answered "theirs" in place of "my own"` {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestBystanderCountsEveryRequestThatAStallDelayed(t *testing.T) {
+	to := Endpoint{Network: "tcp", Addr: redistest.Start(t).Addr}
+	const stall = `local function now() local t = redis.call('TIME') return t[1] * 1000 + t[2] / 1000 end
+		local ends = now() + 200 while now() < ends do end return {1, 2}`
+	w := &Bystander{Request: resp.Command("PING"), Reply: []byte("+PONG\r\n"), PerSecond: 500, Costly: resp.Command("EVAL", stall, "0"), Elements: 2}
+	outcome, err := w.Run(t.Context(), to, window(time.Millisecond))
+	if err != nil || outcome.Operations < 20 || outcome.P50 < 20*time.Millisecond {
+		t.Errorf("got %+v, %v", outcome, err)
+	}
+	w.Elements = 3
+	if _, err := w.Run(t.Context(), to, window(time.Millisecond)); err == nil || !strings.Contains(err.Error(), "2 elements in place of 3") {
+		t.Errorf("a short reply gave %v", err)
+	}
+}
