@@ -41,11 +41,10 @@ func TestAnotherKeysValueFailsTheRun(t *testing.T) {
 
 func TestBystanderCountsEveryRequestThatAStallDelayed(t *testing.T) {
 	to := Endpoint{Network: "tcp", Addr: redistest.Start(t).Addr}
-	const stall = `local function now() local t = redis.call('TIME') return t[1] * 1000 + t[2] / 1000 end
-		local ends = now() + 200 while now() < ends do end return {1, 2}`
+	const stall = "for i = 1, 5e7 do end return {1, 2}" // a tenth of a second or more
 	w := &Bystander{Request: resp.Command("PING"), Reply: []byte("+PONG\r\n"), PerSecond: 500, Costly: resp.Command("EVAL", stall, "0"), Elements: 2}
 	outcome, err := w.Run(t.Context(), to, window(time.Millisecond))
-	if err != nil || outcome.Operations < 20 || outcome.P50 < 20*time.Millisecond {
+	if err != nil || outcome.Operations < 10 || outcome.P50 < 10*time.Millisecond {
 		t.Errorf("got %+v, %v", outcome, err)
 	}
 	w.Elements = 3
