@@ -8,11 +8,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"syscall"
 
 	redislog "github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
+	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/report"
 )
 
@@ -24,10 +26,12 @@ const (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newServeCommand(),
 		newScanCommand(),
 		newRDBCommand(),
 		newPurgeCommand(),
 		newDemoCommand(),
+		newCheckCommand(),
 		newReportCommand(),
 		newVersionCommand(),
 	}
@@ -58,7 +62,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	if !started {
-		fmt.Fprintf(stderr, "respguard: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		fmt.Fprintf(stderr, "respguard: %v\nRun '%s --help' for usage.\n", withoutLogins(err.Error()), cmd.CommandPath())
 		return exitUsage
 	}
 	code := exitFailure
@@ -69,6 +73,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	fmt.Fprintf(stderr, "respguard: %v\n", err)
 	return code
+}
+
+// withoutLogins is for cobra's errors, which quote a misplaced argument whole.
+func withoutLogins(message string) string {
+	return regexp.MustCompile(`://.*@`).ReplaceAllString(message, "://...@")
 }
 
 func newRootCommand() *cobra.Command {
@@ -85,6 +94,10 @@ Redis, or makes them safe, before they run, and tells you which client touched w
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate(versionLine())
-	root.AddCommand(subcommands()...)
+	modes := cobra.FixedCompletions([]string{string(config.Enforce), string(config.Observe)}, cobra.ShellCompDirectiveNoFileComp)
+	for _, cmd := range subcommands() {
+		root.AddCommand(cmd)
+		_ = cmd.RegisterFlagCompletionFunc("mode", modes) // fails only where there is no such flag
+	}
 	return root
 }

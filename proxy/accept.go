@@ -1,0 +1,135 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	gnetsocket "github.com/panjf2000/gnet/v2/pkg/socket"
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+)
+
+const (
+	clientHandshakeLimit = 10 * time.Second
+	maxAcceptsPerEvent   = 128
+	// linkDescriptors are kept from clients, so that those already in can still reach Redis.
+	linkDescriptors = 32
+)
+
+// Clients know this text from Redis.
+const tooManyClients = "-ERR max number of clients reached"
+
+// acceptor takes new clients on the first loop, and deals them out to all loops.
+type acceptor struct {
+	server      *Server
+	loop        *loop
+	next        int
+	lastEvent   int
+	descriptors int // the process's limit
+	reserve     int // closed to accept, and so refuse, a client when no descriptor is left
+	warnings    rate.Sometimes
+}
+
+func newAcceptor(server *Server) (*acceptor, error) {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return nil, err
+	}
+	a := &acceptor{server: server, loop: server.loops[0], descriptors: int(min(limit.Cur, 1<<30)), warnings: rate.Sometimes{Interval: time.Second}}
+	a.openReserve()
+	return a, nil
+}
+
+func (a *acceptor) openReserve() {
+	a.reserve, _ = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+// acceptSome takes one client on a quiet loop, since asking for one that is not
+// there is costly, and more on a busy one, so that newcomers are not starved.
+func (a *acceptor) acceptSome(l *listener) {
+	busy := a.loop.events - a.lastEvent
+	a.lastEvent = a.loop.events
+	for range min(1+busy/16, maxAcceptsPerEvent) {
+		if !a.acceptOne(l) {
+			return
+		}
+	}
+}
+
+func (a *acceptor) acceptOne(l *listener) bool {
+	fd, from, err := gnetsocket.Accept(l.attachment.FD)
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		_ = unix.Close(a.reserve)
+		if fd, _, err = gnetsocket.Accept(l.attachment.FD); err == nil {
+			a.refuse(fd, "out_of_descriptors", " (respguard is out of file descriptors)")
+		}
+		a.openReserve()
+		return false
+	}
+	switch {
+	case err != nil:
+		return false
+	case fd >= a.descriptors-min(linkDescriptors, a.descriptors/4):
+		a.refuse(fd, "out_of_descriptors", " (respguard is out of file descriptors)")
+	case a.server.clients.Load() >= int64(a.server.process.Config().Limits.MaxClients):
+		a.refuse(fd, "max_clients", "")
+	default:
+		a.admit(fd, addrPort(from))
+	}
+	return true
+}
+
+func (a *acceptor) refuse(fd int, cause, detail string) {
+	_, _ = receive(fd, a.loop.plain) // unread input would turn the close into a reset
+	_, _ = transmit(fd, []byte(tooManyClients+detail+"\r\n"))
+	_ = unix.Close(fd)
+	a.loop.hub.CountClosed(cause)
+	a.warnings.Do(func() { a.server.log.Warn("client refused", zap.String("cause", cause)) })
+}
+
+func (a *acceptor) admit(fd int, peer netip.AddrPort) {
+	a.server.clients.Add(1)
+	a.next = (a.next + 1) % len(a.server.loops)
+	home := a.server.loops[a.next]
+	switch {
+	case a.server.clientTLS != nil && peer.IsValid():
+		go a.secure(home, fd, peer)
+	case home == a.loop:
+		home.serve(fd, peer, nil)
+	default:
+		home.Post(func() { home.serve(fd, peer, nil) })
+	}
+}
+
+func (a *acceptor) secure(home *loop, fd int, peer netip.AddrPort) {
+	fd, layer, err := handshake(os.NewFile(uintptr(fd), "client"), tls.Server, a.server.clientTLS, clientHandshakeLimit)
+	if err != nil {
+		a.server.clientLeft()
+		a.warnings.Do(func() { a.server.log.Warn("TLS handshake failed", zap.Stringer("client", peer), zap.Error(err)) })
+		home.Post(func() { home.hub.CountClosed("tls_handshake") })
+		return
+	}
+	home.Post(func() { home.serve(fd, peer, layer) })
+}
+
+func (l *loop) serve(fd int, peer netip.AddrPort, layer *tlsLayer) {
+	s, err := l.adopt(fd, clientSide, peer, layer)
+	if err != nil {
+		l.server.clientLeft()
+		l.server.log.Warn("client refused", zap.Error(err))
+		return
+	}
+	s.handler = l.hub.Open(s)
+}
+
+// closeListener accepts the clients that have already connected, which closing would reset.
+func (a *acceptor) closeListener(l *listener) {
+	for a.acceptOne(l) { //nolint:revive // the condition does the work
+	}
+	a.loop.pollees[l.attachment.FD] = nil
+	_ = unix.Close(l.attachment.FD)
+}

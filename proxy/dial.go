@@ -1,0 +1,63 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/respguard/respguard/internal/certs"
+	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/transport"
+)
+
+// linkKeepAlive notices a dead server under a blocked call or a subscription,
+// which have no time limit of their own.
+var linkKeepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
+
+func (l *loop) Dial(node topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
+	go func() {
+		fd, peer, layer, err := l.server.connect(node)
+		l.Post(func() {
+			if err != nil {
+				done(nil, err)
+				return
+			}
+			s, err := l.adopt(fd, linkSide, peer, layer)
+			if err != nil {
+				done(nil, err)
+				return
+			}
+			s.handler = handler
+			done(s, nil)
+		})
+	}()
+}
+
+// connect blocks, so it runs off the loop.
+func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer *tlsLayer, err error) {
+	timeouts := s.process.Config().Timeouts
+	dialer := net.Dialer{Timeout: timeouts.Connect, KeepAliveConfig: linkKeepAlive}
+	conn, err := dialer.DialContext(context.Background(), node.Network, node.Addr)
+	if err != nil {
+		return -1, peer, nil, err
+	}
+	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+		peer = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
+	}
+
+	raw := conn.(handshaker) //nolint:errcheck,forcetypeassert // TCP and Unix connections both are
+	if s.upstreamTLS == nil {
+		fd, err = detach(raw)
+	} else {
+		config := certs.ForHost(s.upstreamTLS, node.Addr)
+		config.DynamicRecordSizingDisabled = true
+		// A busy Redis is slow to shake hands, as it is to reply.
+		fd, layer, err = handshake(raw, tls.Client, config, max(timeouts.Connect, timeouts.Reply))
+	}
+	if err == nil && peer.IsValid() {
+		limitUnacknowledged(fd, timeouts.Reply)
+	}
+	return fd, peer, layer, err
+}

@@ -1,0 +1,212 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
+	"github.com/panjf2000/gnet/v2/pkg/netpoll"
+	"github.com/panjf2000/gnet/v2/pkg/queue"
+	"go.uber.org/zap"
+
+	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/proxy/session"
+)
+
+const (
+	readBytes = 256 << 10
+
+	// Putting writes off to the end of a batch of events costs two system calls,
+	// and gains nothing while events come one at a time. After loneBatches such
+	// batches, the next eagerWrites go out at once.
+	loneBatches = 4
+	eagerWrites = 64
+)
+
+// pollee is a descriptor's owner.
+type pollee interface {
+	onEvent(event netpoll.IOEvent, flags netpoll.IOFlags)
+}
+
+// loop is one gnet event loop with everything that lives on it: clients, their
+// links and their buffers. Nothing of it is locked.
+//
+// It drives gnet's poller, not gnet's Engine, which cannot pause a socket, keep
+// a half-closed one, report a drained one or survive running out of descriptors.
+type loop struct {
+	server  *Server
+	poller  *netpoll.Poller
+	hub     *session.Hub
+	pollees []pollee // by descriptor
+	buffers buffer.Pool
+	now     time.Time
+	events  int // counts events, to tell how busy the loop is
+	sockets int
+
+	plain, cipher []byte // the read buffers of all sockets
+	pieces        [][]byte
+
+	clientsToFlush []*socket // after this event
+	linksToFlush   []*socket // after this batch of events
+	toRead         []*socket // after this batch of events
+	endOfBatch     queue.Func
+	endQueued      bool
+	linkWriters    int // events in this batch that left a link something to send
+	wroteToLink    bool
+	lone, eager    int
+}
+
+func newLoop(server *Server) (*loop, error) {
+	poller, err := netpoll.OpenPoller()
+	if err != nil {
+		return nil, fmt.Errorf("open an event loop: %w", err)
+	}
+	l := &loop{server: server, poller: poller, now: time.Now(), plain: make([]byte, readBytes), pieces: make([][]byte, 0, 16)}
+	l.endOfBatch = func(any) error {
+		l.finishBatch()
+		return nil
+	}
+	return l, nil
+}
+
+func (l *loop) run() error {
+	if err := poll(l.poller, l.onEvent); !errors.Is(err, gneterrors.ErrEngineShutdown) {
+		return fmt.Errorf("event loop: %w", err)
+	}
+	return nil
+}
+
+// stop closes every socket and ends run.
+func (l *loop) stop() {
+	_ = l.poller.Trigger(queue.HighPriority, func(any) error {
+		for _, p := range l.pollees {
+			if s, ok := p.(*socket); ok {
+				s.release()
+			}
+		}
+		return gneterrors.ErrEngineShutdown
+	}, nil)
+}
+
+func (l *loop) Now() time.Time { return l.now }
+
+func (l *loop) Post(task func()) {
+	// The pollers close only after the last Post, so a late timer cannot write to a reused descriptor.
+	l.server.running.RLock()
+	defer l.server.running.RUnlock()
+	if l.server.stopped {
+		return
+	}
+	_ = l.poller.Trigger(queue.HighPriority, func(any) error {
+		l.now = time.Now()
+		l.runTask(task)
+		l.finishEvent()
+		return nil
+	}, nil)
+}
+
+func (l *loop) runTask(task func()) {
+	defer func() { l.report(recover()) }()
+	task()
+}
+
+func (l *loop) After(delay time.Duration, task func()) {
+	time.AfterFunc(delay, func() { l.Post(task) })
+}
+
+// report logs a recovered panic, if there was one.
+func (l *loop) report(recovered any) bool {
+	if recovered != nil {
+		l.server.log.Error("panic", zap.Any("cause", recovered), zap.Stack("stack"))
+	}
+	return recovered != nil
+}
+
+func (l *loop) watch(attachment *netpoll.PollAttachment, p pollee, edgeTriggered bool) error {
+	attachment.Callback = l.onEvent
+	if err := l.poller.AddRead(attachment, edgeTriggered); err != nil {
+		return err
+	}
+	if missing := attachment.FD + 1 - len(l.pollees); missing > 0 {
+		l.pollees = append(l.pollees, make([]pollee, missing)...)
+	}
+	l.pollees[attachment.FD] = p
+	return nil
+}
+
+func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
+	// An event may outlive its descriptor. Its new owner then finds nothing to read.
+	if p := l.pollees[fd]; p != nil {
+		l.now = time.Now()
+		l.events++
+		p.onEvent(event, flags)
+		l.finishEvent()
+	}
+	return nil
+}
+
+// finishEvent lets the sessions that the event woke run, and writes to each client once.
+func (l *loop) finishEvent() {
+	for l.hub.Settle(); len(l.clientsToFlush) > 0; l.hub.Settle() {
+		flushAll(&l.clientsToFlush)
+	}
+	if l.wroteToLink {
+		l.wroteToLink = false
+		l.linkWriters++
+		if l.eager > 0 && !l.endQueued {
+			l.eager--
+			l.flushLinks()
+			return
+		}
+		l.queueEndOfBatch()
+	}
+}
+
+func (l *loop) queueEndOfBatch() {
+	if !l.endQueued {
+		l.endQueued = true
+		_ = l.poller.Trigger(queue.HighPriority, l.endOfBatch, nil)
+	}
+}
+
+// finishBatch writes to each link once, and gives another turn to the sockets
+// that had more than one read's worth.
+func (l *loop) finishBatch() {
+	l.now = time.Now()
+	turns := len(l.toRead)
+	for i := range turns {
+		l.toRead[i].readQueued = false
+		l.toRead[i].read()
+		l.finishEvent()
+	}
+	rest := copy(l.toRead, l.toRead[turns:])
+	clear(l.toRead[rest:])
+	l.toRead = l.toRead[:rest]
+
+	if l.linkWriters > 1 {
+		l.lone = 0
+	} else if l.lone++; l.lone >= loneBatches {
+		l.eager = eagerWrites
+	}
+	l.endQueued = false
+	l.flushLinks()
+	if len(l.toRead) > 0 {
+		l.queueEndOfBatch()
+	}
+}
+
+func (l *loop) flushLinks() {
+	l.linkWriters = 0
+	flushAll(&l.linksToFlush)
+	l.finishEvent()
+}
+
+func flushAll(sockets *[]*socket) {
+	for i := 0; i < len(*sockets); i++ { // flushing may add more
+		s := (*sockets)[i]
+		(*sockets)[i], s.flushQueued = nil, false
+		s.flush()
+	}
+	*sockets = (*sockets)[:0]
+}

@@ -1,0 +1,274 @@
+package session
+
+import (
+	"bytes"
+	"crypto/rand"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/upstream"
+)
+
+// maxLoginLinks is how many passwords one loop has Redis check at a time.
+const maxLoginLinks = 8
+
+// login is who a client is to Redis.
+type login struct {
+	group     *upstream.Group
+	joined    time.Time
+	admission admission
+	// loggedOutAt is when it connected, or sent RESET.
+	loggedOutAt time.Time
+	rechecked   bool
+}
+
+// become moves the client to the group of an identity that Redis has confirmed.
+func (s *Session) become(identity upstream.Identity) {
+	group := s.hub.links.Group(identity)
+	group.Join()
+	if s.group != nil {
+		s.group.Leave()
+	}
+	s.group, s.joined = group, s.hub.loop.Now()
+}
+
+// useDB follows a SELECT on the client's own links.
+func (s *Session) useDB(db int) {
+	identity := s.group.Identity
+	identity.DB = db
+	s.become(identity)
+}
+
+func authenticatedAs(user, password string) upstream.Login {
+	if user == "" {
+		user = upstream.DefaultUser
+	}
+	return upstream.Login{Kind: upstream.Authenticated, User: user, Password: password}
+}
+
+// change is what AUTH, HELLO or SELECT asks for, if Redis agrees.
+type change struct {
+	to       upstream.Identity
+	password bool // it carries one
+	name     *string
+}
+
+func parseLogin(r *request, now upstream.Identity) change {
+	c, args := change{to: now}, r.Args[1:]
+	logIn := func(user, password []byte) {
+		c.password, c.to.Login = true, upstream.Login{Kind: upstream.Authenticated, User: string(user), Password: string(password)}
+	}
+	if r.spec.Role == command.RoleAuth {
+		if len(args) == 1 {
+			logIn([]byte(upstream.DefaultUser), args[0])
+		} else if len(args) > 1 {
+			logIn(args[0], args[1])
+		}
+		return c
+	}
+	if len(args) > 0 {
+		if protocol, _ := resp.ParseInt(args[0]); protocol == 2 || protocol == 3 {
+			c.to.Protocol = int(protocol)
+		}
+		args = args[1:]
+	}
+	for len(args) > 0 {
+		switch {
+		case command.IsOption(args[0], "AUTH") && len(args) > 2:
+			logIn(args[1], args[2])
+			args = args[3:]
+		case command.IsOption(args[0], "SETNAME") && len(args) > 1:
+			name := string(args[1])
+			c.name, args = &name, args[2:]
+		default:
+			return c
+		}
+	}
+	return c
+}
+
+func carriesPassword(r *request) bool {
+	return (r.spec.Role == command.RoleAuth || r.spec.Role == command.RoleHello) && parseLogin(r, upstream.Identity{}).password
+}
+
+func selectedDB(r *request) (int, bool) {
+	if r.spec.Role != command.RoleSelect || len(r.Args) != 2 {
+		return 0, false
+	}
+	db, ok := resp.ParseInt(r.Args[1])
+	return int(db), ok && 0 <= db && db <= math.MaxInt32
+}
+
+func (e *errand) logIn(r *request) { e.apply(r, parseLogin(r, e.group.Identity)) }
+
+func (e *errand) selectDB(r *request) {
+	c := change{to: e.group.Identity}
+	if db, ok := selectedDB(r); ok {
+		c.to.DB = db
+	}
+	e.apply(r, c)
+}
+
+// apply has Redis answer r, and changes the client's state only if it agrees.
+func (e *errand) apply(r *request, c change) {
+	e.drain()
+	if e.dropFailedLinks(); e.needs&^(needLogin|needNoSharing) == 0 && e.loggedOut() && c.password {
+		e.returnLinks()
+	} else if len(e.own) > 0 {
+		e.returnUnneededLinks()
+	}
+	// A link logs in before it selects, and the new user may not be allowed to select.
+	keepsDB := c.password && c.to.DB != 0 && c.to.User != e.group.User
+
+	var reply resp.Value
+	onOwnLinks := false
+	switch {
+	case len(e.own) > 0 || keepsDB || !c.password && e.needs != 0:
+		reply, onOwnLinks = e.askOwnLinks(r, c), true
+	case c.password:
+		reply = e.askVerifier(r, c)
+	default:
+		reply, onOwnLinks = e.askSharedLink(r, c)
+	}
+	if reply.IsError() {
+		e.hub.counters.Errors[r.spec.ID]++
+		e.reply(reply.Raw)
+		return
+	}
+	if c.password && e.needsRealPassword() && !e.checksPasswords(c.to) {
+		e.replyError(passwordRequiredText)
+		if onOwnLinks {
+			e.giveUp(causeProtected, nil)
+		}
+		return
+	}
+
+	if !onOwnLinks {
+		e.returnLinks() // any that were borrowed for it meanwhile have the old identity
+	}
+	e.become(c.to)
+	if c.password {
+		e.admission, e.needs = admitted, e.needs&^needLogin
+	}
+	if c.name != nil {
+		e.name = *c.name
+	}
+	if id := reply.Field("id"); id.Type == ':' && (!onOwnLinks || e.routes.Cluster) {
+		reply.Raw = bytes.Replace(reply.Raw, append([]byte("\r\nid\r\n"), id.Raw...), []byte("\r\nid\r\n:"+e.proxyID()+"\r\n"), 1)
+	}
+	e.reply(reply.Raw)
+}
+
+// askOwnLinks sends r on every link that holds state of the client's. They stay its own.
+func (e *errand) askOwnLinks(r *request, c change) resp.Value {
+	if len(e.own) == 0 {
+		e.clientLink(needState)
+	}
+	e.needs |= needIdentity
+	var first resp.Value
+	for i, own := range slices.Clone(e.own) {
+		link := e.must(e.tryAwait(func() *upstream.Link { return e.ownLinkAt(own.link.Node, needState).link }))
+		reply := e.ask(link, r.Raw)
+		if i == 0 {
+			first = reply
+		}
+		switch {
+		case reply.IsError() && i == 0:
+			return reply
+		case reply.IsError():
+			e.giveUp(causeRejected, nil) // the nodes disagree
+			e.quit()
+		}
+		link.Switched(c.to.Protocol)
+		if c.name != nil {
+			link.Named(*c.name)
+		}
+	}
+	return first
+}
+
+// askVerifier sends a password alone on an idle link: with other replies
+// pending, some servers do not answer a failed AUTH at all.
+func (e *errand) askVerifier(r *request, c change) resp.Value {
+	e.enter(&e.hub.logins)
+	defer e.hub.logins.leave()
+	group, leave := e.visit(upstream.NewIdentity(upstream.Verifier))
+	defer leave()
+	link := e.borrow(group, e.anyNode())
+	defer link.Return()
+	reply := e.ask(link, r.Raw)
+	if reply.HasCode("DENIED") || reply.HasCode("ERR max number of clients") {
+		link.Spend()
+		e.cannotServe(&upstream.RejectedError{Reply: reply})
+		e.quit()
+	}
+	if c.name != nil && link.Ready() {
+		e.tryAsk(link, resp.Command("HELLO", "2", "SETNAME", ""))
+	}
+	return reply
+}
+
+// askSharedLink sends r on the link of the identity that it asks for, where it can change nothing.
+func (e *errand) askSharedLink(r *request, c change) (reply resp.Value, onOwnLinks bool) {
+	group, leave := e.visit(c.to)
+	defer leave()
+	link, err := e.tryShared(group, e.anyNode())
+	if rejected := upstream.Rejection(err); rejected != nil {
+		if rejected.Step == upstream.StepSelect && r.spec.Role == command.RoleSelect {
+			return rejected.Reply, false
+		}
+		return e.askOwnLinks(r, c), true // a spare link may still be logged in
+	}
+	q := e.post(e.must(link, err), r.Raw, 1, upstream.Prompt)
+	if c.name != nil {
+		link.SendIgnoring(resp.Command("HELLO", string(rune('0'+c.to.Protocol)), "SETNAME", ""))
+	}
+	return e.result(q), false
+}
+
+// checksPasswords reports whether Redis turns down a wrong password for a user.
+func (e *errand) checksPasswords(identity upstream.Identity) bool {
+	group, leave := e.visit(identity)
+	defer leave()
+	known, now := &group.Permissions, e.hub.loop.Now()
+	if now.Before(known.NeedsPassword) {
+		return true
+	}
+	if !e.askVerifier(newRequest(resp.Command("AUTH", identity.User, rand.Text())), change{}).IsError() {
+		return false
+	}
+	known.NeedsPassword = now.Add(denialLife)
+	return true
+}
+
+// reset lets Redis answer RESET, on a link that is then as good as a new connection.
+func (e *errand) reset(r *request) {
+	e.drain()
+	link := e.clientLink(needState)
+	reply := e.ask(link, r.Raw)
+	if reply.IsError() {
+		if e.txn != nil && e.txn.held {
+			e.txn.add(e.hub.buffers, standIn)
+		}
+		e.reply(reply.Raw)
+		return
+	}
+	link.Reset()
+	e.endTransaction()
+	e.endWatch()
+	e.name, e.replyMode = "", replyOn
+	// Others may know the client by its link's id.
+	if e.needs &= needNoSharing | needID; e.needs == 0 || e.routes.Cluster {
+		for _, own := range e.own {
+			own.link.Discard()
+		}
+		e.own = nil
+	} else {
+		e.needs |= needIdentity
+	}
+	e.logOut()
+	e.reply(reply.Raw)
+}

@@ -1,0 +1,261 @@
+package session
+
+import (
+	"bytes"
+	"errors"
+	"time"
+
+	"github.com/respguard/respguard/internal/cluster"
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/upstream"
+)
+
+const (
+	// After quickHops redirects the nodes disagree, and are given redirectPause to settle.
+	quickHops     = 3
+	redirectPause = 20 * time.Millisecond
+)
+
+var (
+	askingRequest     = resp.Command("ASKING")
+	errEndlessDetours = errors.New("the Cluster's nodes keep redirecting the request")
+)
+
+// redirection is a batch's state on a Cluster, where any request may be turned
+// away unrun. A batch there holds one command or one transaction.
+type redirection struct {
+	// checking keeps the replies back until the last is known to be no redirect.
+	checking bool
+	inLast   bool
+	lastAt   int // where the last reply starts in batch.reply
+	// skipEarly drops all replies but the last, which the client has had from the proxy.
+	skipEarly bool
+	// watching: the batch ends the client's WATCH.
+	watching bool
+	detour   *detour
+	join     *join
+}
+
+// detour is the way of a request that has been turned away.
+type detour struct {
+	cluster.Redirect // with no Addr, the map says where to go
+	replies          int
+	hops             int
+	began, notBefore time.Time
+}
+
+func isRedirect(reply []byte) bool {
+	_, redirected := cluster.ParseRedirect(reply, "")
+	return redirected || bytes.HasPrefix(reply, []byte("-TRYAGAIN"))
+}
+
+// check reports whether it has taken p, so that the client must not see it yet, or ever.
+func (b *batch) check(p []byte, ended int) (taken bool) {
+	if b.Replies+ended > 1 {
+		b.keepReply(p)
+		return true
+	}
+	if !b.inLast {
+		b.inLast, b.lastAt = true, len(b.reply)
+		if len(p) == 0 || p[0] != '-' {
+			b.stopChecking(b.lastAt)
+			return false
+		}
+	}
+	if b.keepReply(p); ended == 0 {
+		return true
+	}
+	refusal := b.findRedirect()
+	switch {
+	case refusal == nil || !b.queued:
+	case b.watching && b.kind == wholeTransaction:
+		// The watched keys have moved, so the transaction fails as if they had changed.
+		b.session.hub.process.options.Topology.Refresh()
+		b.reply, b.mirrored = b.replaceWithAborted(), len(b.requests)
+		b.stopChecking(len(b.reply))
+		b.complete(nil)
+		return true
+	case b.turnAway(refusal):
+		return true
+	}
+	b.stopChecking(len(b.reply) - len(p))
+	return false
+}
+
+// stopChecking lets through the first n bytes of what has been kept back.
+func (b *batch) stopChecking(n int) {
+	b.checking = false
+	if kept := b.reply; kept != nil {
+		s := b.session
+		b.reply = nil
+		s.heldBytes -= len(kept)
+		if b.skipEarly {
+			b.take(kept[b.lastAt:n])
+		} else {
+			b.take(kept[:n])
+		}
+		s.hub.buffers.Put(kept)
+	}
+}
+
+// replaceWithAborted rewrites a transaction's replies as those of one whose WATCH was triggered.
+func (b *batch) replaceWithAborted() []byte {
+	b.dropReply()
+	b.keepReply(okReply)
+	for range b.answered - 2 {
+		b.keepReply(queuedReply)
+	}
+	if b.lastAt = len(b.reply); b.session.group.Protocol == 3 {
+		b.keepReply([]byte("_\r\n"))
+	} else {
+		b.keepReply([]byte("*-1\r\n"))
+	}
+	return b.reply
+}
+
+// findRedirect returns the reply that shows that nothing of the batch has run here, or nil.
+func (b *batch) findRedirect() []byte {
+	if b.lastAt > 0 && b.reply[0] != '+' { // MULTI has failed, so some commands may have run
+		return nil
+	}
+	for line := range bytes.Lines(b.reply) {
+		if isRedirect(line) {
+			return line
+		}
+	}
+	return nil
+}
+
+// turnAway takes the batch off its link, to be sent again, unless the client has to see the error.
+func (b *batch) turnAway(refusal []byte) bool {
+	s, now := b.session, b.session.hub.loop.Now()
+	redirect, moved := cluster.ParseRedirect(refusal, b.link.Node.Addr)
+	if moved && redirect.Slot != b.to.slot && b.to.slot != noSlot {
+		return false // a script's own error
+	}
+	if b.detour == nil {
+		b.detour = &detour{replies: b.answered, began: now}
+		s.redirected++
+	}
+	d := b.detour
+	overdue := now.Sub(d.began) > s.hub.config.Timeouts.Hold && d.hops > quickHops
+	if !moved && (overdue || b.overtaken()) {
+		return false
+	}
+	if overdue {
+		s.giveUp(causeUnreachable, errEndlessDetours)
+		b.OnLost()
+		return true
+	}
+	if moved && b.flags.Has(command.Script) && s.routes.IndexOf(redirect.Addr) < 0 && d.hops < quickHops {
+		redirect.Addr = "" // a script can make up an address, so give the map time to confirm it
+	}
+	if d.Redirect, d.hops = redirect, d.hops+1; !moved || d.hops > quickHops || redirect.Addr == "" {
+		d.notBefore = now.Add(redirectPause)
+		s.hub.loop.After(redirectPause, s.wake)
+	}
+	s.hub.counters.Redirects++
+	if !redirect.Ask {
+		s.hub.process.options.Topology.Refresh()
+	}
+	b.dropReply()
+	b.leaveLink()
+	return true
+}
+
+// overtaken reports whether a later request in the same slot has run, or still may.
+// TRYAGAIN, unlike a redirect, does not turn those away too.
+func (b *batch) overtaken() bool {
+	for later := b.next; later != nil; later = later.next {
+		writes := (b.flags | later.flags).Has(command.Write)
+		if writes && later.count > 0 && later.to.slot == b.to.slot && (later.detour == nil || !later.waiting) {
+			return true
+		}
+	}
+	return false
+}
+
+// followRedirect sends the first request that was turned away. They go one at
+// a time, once nothing else is in flight, so no later one can overtake.
+func (s *Session) followRedirect() {
+	b := s.first
+	for b != nil && (b.detour == nil || !b.waiting) {
+		b = b.next
+	}
+	if s.pending > 0 || b == nil || s.hub.loop.Now().Before(b.detour.notBefore) || !s.followRoutes() {
+		return
+	}
+	d := b.detour
+	if s.awaited != nil && s.awaited.Err() != nil {
+		d.Redirect = cluster.Redirect{} // that node is down, and the map will name its successor
+	}
+	if s.awaited != nil && !s.awaitOver() {
+		if err := s.takeLinkError(); err != nil {
+			s.giveUp(causeUnreachable, err)
+			s.abandonAfter(b)
+			b.join = nil
+			b.release()
+		}
+		return
+	}
+	node := topology.Node{Network: "tcp", Addr: d.Addr}
+	if d.Addr == "" {
+		node = s.routes.Nodes[s.targetOf(b.to.slot).node]
+	}
+	var link *upstream.Link
+	if len(s.own) > 0 || b.Patience != upstream.Prompt || s.needs != 0 {
+		link = s.ownLinkAt(node, needBlocking).link
+	} else {
+		link = s.group.SharedAt(node, laneFor(b.flags))
+	}
+	if !s.usable(link) {
+		return
+	}
+	if d.Ask {
+		link.SendIgnoring(askingRequest)
+	}
+	b.link, b.Replies, b.answered, b.bytes, b.inLast = link, d.replies, 0, 0, false
+	s.pending++
+	link.Send(&b.Call, b.requests)
+}
+
+// nodeChoice picks a node by the map in force when it is called.
+type nodeChoice func() topology.Node
+
+func onNode(node topology.Node) nodeChoice { return func() topology.Node { return node } }
+
+func (e *errand) nodeOf(slot int) nodeChoice {
+	return func() topology.Node { return e.routes.Nodes[e.targetOf(slot).node] }
+}
+
+func (e *errand) nodeOfKey(key []byte) nodeChoice { return e.nodeOf(topology.Slot(key)) }
+
+func (e *errand) anyNode() nodeChoice { return e.nodeOf(noSlot) }
+
+// askAboutKey sends a read of the proxy's own to wherever key is.
+func (e *errand) askAboutKey(group *upstream.Group, key, request []byte) (reply resp.Value, ok bool) {
+	const maxHops = 8
+	node, asking := e.nodeOfKey(key), false
+	for hops := range maxHops {
+		link, err := e.tryShared(group, node)
+		if err != nil {
+			return resp.Value{}, false
+		}
+		if asking {
+			link.SendIgnoring(askingRequest)
+		}
+		if reply, ok = e.tryAsk(link, request); !ok {
+			return reply, false
+		}
+		redirect, redirected := cluster.ParseRedirect(reply.Raw, link.Node.Addr)
+		if !redirected || !e.routes.Cluster {
+			break
+		}
+		if node, asking = onNode(topology.Node{Network: "tcp", Addr: redirect.Addr}), redirect.Ask; hops >= quickHops {
+			e.sleep(redirectPause)
+		}
+	}
+	return reply, true
+}

@@ -1,0 +1,215 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/hits"
+	"github.com/respguard/respguard/internal/mirror"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/upstream"
+	"github.com/respguard/respguard/rules"
+)
+
+const (
+	// largeRequestBytes is the size from which a request is not copied if that can be helped.
+	largeRequestBytes = 32 << 10
+	// maxSharedRequestBytes is below the lowest limit that Redis can be given.
+	maxSharedRequestBytes = 512 << 10
+	// A request streams once this much of it has come: it has many arguments, or names several keys.
+	maxGatheredBytes = 4 << 20
+	// headBytes is how much of a request is read for its name and key.
+	headBytes = 8 << 10
+)
+
+// stream is a request that passes through in pieces, on the client's own link.
+type stream struct {
+	head       *request // its first arguments
+	argc, size int64
+	link       *upstream.Link // nil if it is being refused
+	batch      *batch         // nil once Redis has answered, and in a tunnel
+	refusal    *rules.Verdict
+}
+
+// summary is the first arguments of a request, as a request of their own.
+func summary(args [][]byte) *request {
+	size, count := 0, 0
+	for _, arg := range args[:min(len(args), 16)] {
+		if size += len(arg); size > headBytes && count > 0 {
+			break
+		}
+		count++
+	}
+	return newRequest(resp.AppendCommand(nil, args[:count]...))
+}
+
+// maySummarise reports whether r's summary is all that will be needed of it once it is sent.
+func (s *Session) maySummarise(r *request) bool {
+	return r.is(command.SingleKey) && r.is(command.Write) && !s.routes.Cluster && s.hub.mirror == nil
+}
+
+// sendSummarised sends the open batch, which is empty, with one request that starts with wire.
+func (s *Session) sendSummarised(r *request, wire []byte) {
+	b := s.open
+	b.requests = s.hub.buffers.Append(nil, summary(r.Args).Raw)
+	b.summarised, b.flags = true, r.spec.Flags
+	b.count, b.Replies, b.size = 1, 1, len(wire)
+	s.inFlight++
+	s.inFlightBytes += len(wire)
+	s.send(b, wire)
+}
+
+// startStream deals with a request that has begun to arrive. It returns true
+// if that now streams; otherwise it waits, for the rest of it or for a link.
+func (s *Session) startStream(input []byte) bool {
+	s.seal()
+	argc, declared := s.framer.Declared()
+	head := s.streamableHead(input, declared)
+	if s.starved = head == nil; s.starved {
+		return false
+	}
+	st := &stream{head: head, argc: int64(argc)}
+	judge, now := s.hub.judge, s.hub.loop.Now()
+	if limit, blocks := judge.ValueLimit(head.spec, head.Args, s.rulesClient(), now); blocks {
+		// No byte may go out while it could still be refused.
+		verdict := judge.InspectRequest(head.spec, head.Args, declared, st.argc, s.rulesClient(), now)
+		if s.starved = declared <= limit || verdict.Action != rules.Refuse; s.starved {
+			return false
+		}
+		if !verdict.Observe {
+			st.refusal = cloneVerdict(verdict)
+		}
+	}
+	s.beginRequest()
+	if st.refusal == nil && !s.openStream(st) {
+		return false
+	}
+	s.stream, s.lastCommand = st, head.spec.ID
+	return true
+}
+
+func (s *Session) streamableHead(input []byte, declared int64) *request {
+	gathered := declared >= maxGatheredBytes
+	if !gathered && declared-int64(len(input)) < largeRequestBytes || s.limits().BeforeLogin {
+		return nil
+	}
+	var framer resp.RequestFramer
+	ahead := &s.hub.ahead
+	if framer.Next(input[:min(len(input), headBytes)], s.limits(), &ahead.Request); len(ahead.Args) < 2 {
+		return nil
+	}
+	head := summary(ahead.Args)
+	if role := head.spec.Role; role != command.RolePlain && role != command.RoleUnknown || s.policy().Watches(head.spec) {
+		return nil
+	}
+	// A Cluster may ask for it to be sent elsewhere, and the mirror needs a copy.
+	mustKeep := s.hub.links.Routes().Cluster || s.hub.mirror != nil && declared <= mirror.MaxRequestBytes ||
+		!gathered && !head.is(command.SingleKey)
+	if mustKeep {
+		if limit, blocks := s.hub.judge.ValueLimit(head.spec, head.Args, s.rulesClient(), s.hub.loop.Now()); !blocks || declared <= limit {
+			return nil
+		}
+	}
+	return head
+}
+
+func (s *Session) openStream(st *stream) bool {
+	if !s.hasRoom() || !s.followRoutes() {
+		return false
+	}
+	if s.starved = s.routes.Cluster; s.starved {
+		return false
+	}
+	if st.link = s.linkFor(st.head, target{}, needBulk); st.link == nil {
+		if err := s.takeLinkError(); err != nil {
+			s.cannotServe(err)
+		}
+		return false
+	}
+	s.count(st.head)
+	if s.needs&needTunnel != 0 {
+		return true
+	}
+	st.batch = s.begin(st.link, target{})
+	st.batch.Patience, st.batch.NoteAll = upstream.Slow, true // the client sets the pace
+	st.batch.then = func(b *batch, reply *resp.ReplyScanner) {
+		st.batch = nil
+		if st.head.spec.Role == command.RoleUnknown {
+			keepUnlessUnknown(b, reply)
+		}
+	}
+	if s.txn != nil {
+		st.batch.kind, s.txn.summarised = unmirrored, true
+		s.txn.queue(s.hub.buffers, st.head)
+	}
+	s.sendSummarised(st.head, nil)
+	return true
+}
+
+// streamOn passes on what it can of input, and reports whether there may be more to do.
+func (s *Session) streamOn(input []byte) (taken int, progress bool) {
+	st, r := s.stream, &s.hub.request
+	if st.link != nil && st.link.Buffered() > highWater {
+		return 0, false
+	}
+	status := s.framer.Next(input, s.limits(), &r.Request)
+	switch status {
+	case resp.Whole:
+		taken = r.Size
+	case resp.Partial:
+		taken, s.starved = s.framer.Release(len(input)), true
+	default:
+		s.abandonStream()
+		s.closeForProtocol(r.Problem)
+		return 0, false
+	}
+	st.size += int64(taken)
+	if status == resp.Whole && st.batch != nil && st.head.spec.Role == command.RolePlain {
+		st.batch.Patience = upstream.Prompt
+	}
+	if st.link != nil {
+		st.link.Write(input[:taken])
+	}
+	if status == resp.Whole {
+		s.endStream()
+	}
+	return taken, status == resp.Whole
+}
+
+func (s *Session) endStream() {
+	st, head := s.stream, s.stream.head
+	s.stream, s.stage, s.cutOff = nil, unseen, s.hub.draining
+	if st.refusal != nil {
+		// Redis is asked about the same command with empty values.
+		args := slices.Clone(head.Args)
+		for !head.spec.Accepts(len(args)) && int64(len(args)) < st.argc {
+			args = append(args, nil)
+		}
+		s.startErrand(newRequest(resp.AppendCommand(nil, args...)), func(e *errand, r *request) { e.enforce(st.refusal, r) })
+		return
+	}
+	if head.Size = int(st.size); head.is(command.Write) {
+		s.noteWrite(head)
+	}
+	verdict := s.hub.judge.InspectRequest(head.spec, head.Args, st.size, st.argc, s.rulesClient(), s.hub.loop.Now())
+	if verdict.Action == rules.Refuse {
+		s.record(hits.WouldBlock, head.spec, verdict)
+	} else {
+		s.recordAll(hits.Observed, head.spec, verdict.Findings)
+	}
+}
+
+// abandonStream gives up a request that will never be whole. Redis drops its
+// beginning when the link closes.
+func (s *Session) abandonStream() {
+	st := s.stream
+	s.stream = nil
+	if st.batch == nil || !st.batch.queued {
+		return
+	}
+	var before *batch
+	for b := s.first; b != st.batch; b = b.next {
+		before = b
+	}
+	s.abandonAfter(before)
+}

@@ -1,0 +1,326 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/hits"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/upstream"
+	"github.com/respguard/respguard/rules"
+)
+
+// transaction is an open MULTI whose commands arrive piecemeal.
+type transaction struct {
+	// requests holds MULTI and what has been queued, to make sense of EXEC's reply.
+	requests []byte
+	count    int
+	flags    command.Flags
+	// summarised: a streamed request is there without its data.
+	summarised bool
+	writes     rules.Transaction
+	db         int
+	selects    []queuedSelect
+
+	// held: Redis has seen none of it yet, since on a Cluster its node is not known at MULTI.
+	held         bool
+	slot         int
+	needsOwnLink bool
+}
+
+type queuedSelect struct{ index, db int }
+
+func (s *Session) beginTransaction() {
+	s.txn = &transaction{db: s.group.DB, slot: noSlot}
+	s.txn.add(s.hub.buffers, resp.Command("MULTI"))
+}
+
+func (s *Session) endTransaction() {
+	if s.txn != nil {
+		s.hub.buffers.Put(s.txn.requests)
+		s.txn = nil
+	}
+}
+
+func (t *transaction) add(pool *buffer.Pool, raw []byte) {
+	t.requests = pool.Append(t.requests, raw)
+	t.count++
+}
+
+func (t *transaction) queue(pool *buffer.Pool, r *request) {
+	if db, ok := selectedDB(r); ok {
+		t.db, t.selects = db, append(t.selects, queuedSelect{index: t.count - 1, db: db})
+	}
+	t.flags |= r.spec.Flags
+	t.writes.Queued(r.spec, r.Args)
+	t.add(pool, r.Raw)
+}
+
+// currentDB is the database in which the client's next command would run.
+func (s *Session) currentDB() int {
+	if s.txn != nil {
+		return s.txn.db
+	}
+	return s.group.DB
+}
+
+func (s *Session) sendMulti(r *request) bool {
+	if s.stage < piecemeal {
+		if sent, isWhole := s.sendWholeTransaction(r); isWhole {
+			return sent
+		}
+		s.stage = piecemeal
+	}
+	if s.routes.Cluster {
+		return s.runErrand(r, (*errand).holdTransaction)
+	}
+	return s.sendAlone(r, target{}, sending{own: needTransaction, keeps: true, hold: true, then: func(_ *batch, reply *resp.ReplyScanner) {
+		if failed(reply) {
+			s.needs &^= needTransaction
+		} else {
+			s.beginTransaction()
+		}
+	}})
+}
+
+// survey is what is known of a transaction that has arrived whole.
+type survey struct {
+	size    int // after MULTI, to the end of EXEC
+	slot    int
+	flags   command.Flags
+	watched bool
+}
+
+// surveyTransaction reports whether MULTI is followed by plain commands and EXEC. Only
+// then is a shared link safe: whatever Redis rejects, it is out of MULTI at the end.
+func (s *Session) surveyTransaction(multi *request) (t survey, isWhole bool) {
+	t.slot = noSlot
+	r, policy, limits := &s.hub.ahead, s.policy(), s.limits()
+	for rest := multi.following; !multi.Sloppy && s.replyMode != replySkipping && r.frameNext(rest, limits) && !r.Sloppy; rest = r.following {
+		if r.spec.Role == command.RoleExec && !policy.Watches(r.spec) {
+			t.size = len(multi.following) - len(r.following)
+			return t, !s.routes.Cluster || s.mayUseSlot(t.slot)
+		}
+		if r.spec.Role != command.RolePlain || s.routes.Cluster && s.joinSlot(&t.slot, r) != nil {
+			break
+		}
+		if len(r.Raw) > policy.BigRequestBytes() && s.inspectRequest(r).Action != rules.Pass {
+			break
+		}
+		t.flags |= r.spec.Flags
+		t.watched = t.watched || policy.Watches(r.spec)
+	}
+	return t, false
+}
+
+// eachQueued visits the commands of a surveyed transaction, and then its EXEC.
+func (s *Session) eachQueued(multi *request, t survey, visit func(*request)) {
+	r, limits := &s.hub.ahead, s.limits()
+	for rest := multi.following[:t.size]; r.frameNext(rest, limits); rest = r.following {
+		visit(r)
+	}
+}
+
+// sendWholeTransaction sends everything from MULTI to EXEC as one batch, unless
+// some of it is missing or a guard has to act on it.
+func (s *Session) sendWholeTransaction(multi *request) (sent, isWhole bool) {
+	t, isWhole := s.surveyTransaction(multi)
+	if !isWhole {
+		s.dropReview()
+		return false, false
+	}
+	if s.dropStaleReview(); t.watched && s.review.Review == nil {
+		s.beginReview(&rules.Transaction{})
+		s.eachQueued(multi, t, func(r *request) { s.addToReview(r) })
+		if !s.decideReview() {
+			return false, true
+		}
+	}
+	link, to := s.transactionLink(t.slot, t.flags, t.size > maxSharedRequestBytes)
+	if link == nil {
+		if err := s.takeLinkError(); err != nil {
+			s.cannotServe(err)
+		}
+		return false, true
+	}
+
+	defer s.dropReview()
+	verdicts := make([]*rules.Verdict, 0, 8)
+	for range s.review.left {
+		verdicts = append(verdicts, s.review.Next())
+	}
+	if slices.ContainsFunc(verdicts, func(v *rules.Verdict) bool { return v.Action != rules.Pass }) {
+		return false, false
+	}
+
+	b, policy := s.begin(link, to), s.policy()
+	b.kind = wholeTransaction
+	s.add(multi)
+	s.eachQueued(multi, t, func(r *request) {
+		if policy.Watches(r.spec) && len(verdicts) > 0 {
+			s.recordAll(hits.Observed, r.spec, verdicts[0].Findings)
+			verdicts = verdicts[1:]
+		}
+		if len(r.Raw) > policy.BigRequestBytes() {
+			s.recordAll(hits.Observed, r.spec, s.inspectRequest(r).Findings)
+		}
+		s.add(r)
+	})
+	s.watchExec(b)
+	s.seal()
+	multi.Size += t.size
+	return true, true
+}
+
+// transactionLink is linkFor for a whole transaction.
+func (s *Session) transactionLink(slot int, flags command.Flags, alone bool) (*upstream.Link, target) {
+	to := s.targetOf(slot)
+	if s.routes.Cluster && s.needs&needWatch != 0 && s.watch.link != nil {
+		if s.seal(); s.pending > 0 {
+			return nil, to
+		}
+		return s.watch.link, to
+	}
+	var own need
+	if alone {
+		own = needBulk
+	}
+	return s.linkAt(to.node, laneFor(flags), own), to
+}
+
+// watchExec arranges what must follow from the reply to a whole transaction's EXEC.
+func (s *Session) watchExec(b *batch) {
+	b.NoteAll = s.hub.mirror != nil
+	if s.needs&needWatch == 0 {
+		return
+	}
+	s.holding, b.watching = true, true
+	b.then = func(b *batch, _ *resp.ReplyScanner) {
+		if b.kind == wholeTransaction {
+			s.endWatch()
+		}
+	}
+}
+
+func (s *Session) submitInTransaction(r *request) bool {
+	if s.txn.held {
+		return s.holdInTransaction(r)
+	}
+	how := sending{unmirrored: true}
+	switch r.spec.Role {
+	case command.RolePlain, command.RoleBlocking, command.RoleUnwatch, command.RoleWait:
+	case command.RoleExec:
+		return s.sendExec(r)
+	case command.RoleDiscard:
+		how.hold, how.then = true, noteDiscard
+		return s.sendAlone(r, target{}, how)
+	case command.RoleMulti, command.RoleWatch: // rejected, not queued
+		return s.sendAlone(r, target{}, how)
+	case command.RoleSubscribe, command.RoleUnsubscribe, command.RoleAuth, command.RoleHello, command.RoleReplyMode,
+		command.RoleTunnel, command.RoleScriptDebug:
+		// Each can make EXEC's array longer or shorter than it says, or change its protocol.
+		if r.spec.Accepts(len(r.Args)) {
+			return s.enterTunnel(r)
+		}
+	case command.RoleMaintNotifications:
+		r = withoutArguments(r)
+	case command.RoleTracking:
+		how.own, how.keeps = needTracking, true
+	default:
+		how.own, how.keeps = needState, true
+	}
+	if !s.sendAlone(r, target{}, how) {
+		return false
+	}
+	s.txn.queue(s.hub.buffers, r)
+	return true
+}
+
+// sendExec ends the transaction, as every EXEC does, even one that Redis rejects.
+func (s *Session) sendExec(r *request) bool {
+	t := s.txn
+	link, to := s.transactionLink(t.slot, t.flags, t.needsOwnLink || len(t.requests) > maxSharedRequestBytes)
+	if link == nil {
+		return s.unserved(r)
+	}
+	s.count(r)
+	t.add(s.hub.buffers, r.Raw)
+	s.noteWrites(t.requests)
+	b := s.begin(link, to)
+	b.kind, b.flags, b.summarised = wholeTransaction, t.flags, t.summarised
+	b.requests, t.requests = t.requests, nil
+	b.count, b.size = 1, len(b.requests)
+	s.inFlight++
+	s.inFlightBytes += b.size
+	s.endTransaction()
+
+	if t.held {
+		b.Replies, b.skipEarly = t.count, true
+		s.watchExec(b)
+		s.send(b, b.requests)
+		return true
+	}
+	s.needs &^= needTransaction | needWatch
+	b.Replies, b.answered, b.NoteAll, b.Patience = 1, t.count-1, true, upstream.Prompt
+	if t.flags.Has(command.Admin) {
+		b.Patience, b.then, s.holding = upstream.Slow, t.applyState, true
+	}
+	s.send(b, r.Raw)
+	return true
+}
+
+// noteWrites is noteWrite for requests that are about to run, however long ago they were queued.
+func (s *Session) noteWrites(requests []byte) {
+	for r := &s.hub.ahead; r.frameNext(requests, s.limits()); requests = r.following {
+		if r.is(command.Write) {
+			s.noteWrite(r)
+		}
+	}
+}
+
+// applyState follows what an executed transaction has done to the connection.
+func (t *transaction) applyState(b *batch, reply *resp.ReplyScanner) {
+	s := b.session
+	if reply.Shape.Type != '*' {
+		return
+	}
+	if t.flags.Has(command.ChangesLogins) {
+		s.hub.loginsChanged()
+	}
+	for _, queued := range t.selects {
+		if !slices.ContainsFunc(reply.Shape.Parts, func(p resp.Part) bool { return p.Index == queued.index && p.Type == '-' }) {
+			s.useDB(queued.db)
+		}
+	}
+}
+
+func noteDiscard(b *batch, reply *resp.ReplyScanner) {
+	if s := b.session; !failed(reply) {
+		s.endTransaction()
+		s.needs &^= needTransaction | needWatch
+	}
+}
+
+// watch is where a client's watched keys are. Only a Cluster needs to know.
+type watch struct {
+	link *upstream.Link
+	slot int
+}
+
+func noteWatch(b *batch, reply *resp.ReplyScanner) {
+	if s := b.session; s.routes.Cluster && !failed(reply) {
+		s.watch = watch{link: b.link, slot: b.to.slot}
+	}
+}
+
+func noteUnwatch(b *batch, reply *resp.ReplyScanner) {
+	if !failed(reply) {
+		b.session.endWatch()
+	}
+}
+
+func (s *Session) endWatch() {
+	s.needs &^= needWatch
+	s.watch = watch{}
+}

@@ -1,0 +1,327 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/panjf2000/gnet/v2/pkg/netpoll"
+	gnetsocket "github.com/panjf2000/gnet/v2/pkg/socket"
+	"golang.org/x/sys/unix"
+
+	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/proxy/transport"
+)
+
+const (
+	// directWriteBytes is the size from which a system call costs less than a copy.
+	directWriteBytes = 16 << 10
+	// lingerTime is how long a closed client's input is read and dropped. Closing
+	// over unread input would reset the connection and lose the last replies.
+	lingerTime = 2 * time.Second
+)
+
+type side uint8
+
+const (
+	clientSide side = iota
+	linkSide
+)
+
+type readState uint8
+
+const (
+	reading readState = iota
+	paused
+	readEnded
+	lingering
+	released
+)
+
+type writeState uint8
+
+const (
+	writable     writeState = iota
+	waitsForRoom            // the poller will say when the kernel takes more
+	writeEnded
+)
+
+// socket is a transport.Conn on a non-blocking descriptor. It is edge-triggered,
+// so pausing is no more than not reading.
+type socket struct {
+	loop       *loop
+	attachment netpoll.PollAttachment
+	handler    transport.Handler
+	out        buffer.Queue
+	tls        *tlsLayer // nil for plain text
+	peer       netip.AddrPort
+
+	side        side
+	reads       readState
+	writes      writeState
+	mayRead     bool // the kernel may hold input that no further event will announce
+	hungUp      bool // the input ends after what the kernel holds
+	halfClosing bool
+	backedUp    bool // the handler is owed an OnDrained
+	readQueued  bool
+	flushQueued bool
+}
+
+// adopt puts fd on the loop, or closes it. The caller sets the handler.
+func (l *loop) adopt(fd int, side side, peer netip.AddrPort, tls *tlsLayer) (*socket, error) {
+	s := &socket{loop: l, attachment: netpoll.PollAttachment{FD: fd}, side: side, peer: peer, tls: tls}
+	if err := l.watch(&s.attachment, s, true); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	l.sockets++
+	if tls != nil {
+		tls.attach(s)
+		s.mayRead = true // the handshake may have read ahead
+		s.queueRead()
+	}
+	return s, nil
+}
+
+func (s *socket) onEvent(event netpoll.IOEvent, flags netpoll.IOFlags) {
+	hungUp := isHangUp(event, flags)
+	if s.writes == waitsForRoom && (hungUp || netpoll.IsWriteEvent(event)) {
+		s.send()
+	}
+	if hungUp || netpoll.IsReadEvent(event) {
+		s.mayRead, s.hungUp = true, s.hungUp || hungUp
+		s.read()
+	}
+}
+
+func (s *socket) recoverHandler() {
+	if s.loop.report(recover()) && s.handler != nil {
+		s.handler.OnPanic()
+	}
+}
+
+// read takes one buffer's worth. If there is more, other sockets go first.
+func (s *socket) read() {
+	if !s.mayRead || s.reads != reading && s.reads != lingering {
+		return
+	}
+	defer s.recoverHandler()
+	into := s.loop.plain
+	if s.tls != nil {
+		into = s.loop.cipherBuffer()
+	}
+	n, err := receive(s.attachment.FD, into)
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		s.mayRead, err = false, nil
+	case err == nil && n == 0:
+		err = io.EOF
+	case n == len(into) || s.hungUp:
+		s.queueRead()
+	default:
+		s.mayRead = false
+	}
+
+	switch {
+	case s.reads == lingering:
+	case s.tls != nil:
+		if tlsErr := s.tls.decrypt(into[:n]); tlsErr != nil {
+			err = tlsErr
+		}
+	case n > 0:
+		s.handler.OnData(into[:n])
+	}
+	switch {
+	case err == nil || s.reads == released:
+	case s.reads == lingering:
+		s.release()
+	default:
+		s.reads = readEnded
+		s.handler.OnEnd(err)
+	}
+}
+
+func (s *socket) queueRead() {
+	if !s.readQueued {
+		s.readQueued = true
+		s.loop.toRead = append(s.loop.toRead, s)
+		s.loop.queueEndOfBatch()
+	}
+}
+
+func (s *socket) SetPaused(pause bool) {
+	switch {
+	case pause && s.reads == reading:
+		s.reads = paused
+	case !pause && s.reads == paused:
+		s.reads = reading
+		if s.mayRead {
+			s.queueRead()
+		}
+	}
+}
+
+func (s *socket) Write(p []byte) {
+	switch {
+	case s.writes == writeEnded:
+		return
+	case s.tls != nil:
+		s.tls.write(p)
+	case len(p) >= directWriteBytes && s.out.Len() == 0:
+		// An error leaves n at 0, and comes again in send.
+		n, _ := transmit(s.attachment.FD, p)
+		if n == len(p) {
+			return
+		}
+		s.out.Write(&s.loop.buffers, p[n:])
+	default:
+		s.out.Write(&s.loop.buffers, p)
+	}
+	s.queueFlush()
+}
+
+func (s *socket) queueFlush() {
+	l := s.loop
+	if s.side == linkSide {
+		l.wroteToLink = true
+	}
+	if s.flushQueued {
+		return
+	}
+	s.flushQueued = true
+	if s.side == linkSide {
+		l.linksToFlush = append(l.linksToFlush, s)
+	} else {
+		l.clientsToFlush = append(l.clientsToFlush, s)
+	}
+}
+
+// Buffered also promises the handler an OnDrained if the answer is not 0, since
+// it may now be waiting for one.
+func (s *socket) Buffered() int {
+	n := s.out.Len()
+	if s.tls != nil {
+		n += s.tls.pending.Len()
+	}
+	s.backedUp = s.backedUp || n > 0
+	return n
+}
+
+func (s *socket) flush() {
+	if s.tls != nil {
+		s.tls.encryptPending()
+	}
+	if s.writes == writable {
+		s.send()
+	}
+}
+
+// send writes until nothing is left or the kernel is full.
+func (s *socket) send() {
+	l := s.loop
+	var err error
+	for s.out.Len() > 0 && err == nil {
+		var n int
+		if first := s.out.First(); len(first) == s.out.Len() {
+			n, err = transmit(s.attachment.FD, first)
+		} else {
+			n, err = transmitPieces(s.attachment.FD, s.out.Pieces(l.pieces))
+			clear(l.pieces[:cap(l.pieces)])
+		}
+		s.out.Discard(&l.buffers, n)
+	}
+
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		err = nil
+		if s.writes == writable {
+			s.writes, err = waitsForRoom, l.poller.ModReadWrite(&s.attachment, true)
+		}
+	case err == nil && s.writes == waitsForRoom:
+		s.writes, err = writable, l.poller.ModRead(&s.attachment, true)
+	}
+	if err != nil || s.halfClosing && s.out.Len() == 0 {
+		s.endWrites()
+	}
+	if s.backedUp && s.handler != nil {
+		defer s.recoverHandler()
+		s.backedUp = s.out.Len() > 0
+		s.handler.OnDrained()
+	}
+}
+
+// endWrites leaves the input alone: commands that arrived whole still run.
+func (s *socket) endWrites() {
+	if s.writes != writeEnded {
+		_ = unix.Shutdown(s.attachment.FD, unix.SHUT_WR)
+		s.dropOutput()
+	}
+}
+
+func (s *socket) dropOutput() {
+	s.writes = writeEnded
+	s.out.Reset(&s.loop.buffers)
+	if s.tls != nil {
+		s.tls.pending.Reset(&s.loop.buffers)
+	}
+}
+
+func (s *socket) CloseWrite() {
+	if s.writes == writeEnded || s.halfClosing {
+		return
+	}
+	if s.tls != nil {
+		s.tls.closeWrite()
+	}
+	s.halfClosing = true
+	s.queueFlush()
+}
+
+func (s *socket) Close() {
+	if s.handler == nil {
+		return
+	}
+	s.handler = nil
+	if s.tls != nil && s.writes == writable && s.Buffered() == 0 {
+		s.tls.closeWrite()
+		s.send()
+	}
+	if s.side == linkSide || s.reads == readEnded {
+		s.release()
+		return
+	}
+	s.endWrites()
+	s.reads = lingering
+	s.queueRead()
+	s.loop.After(lingerTime, s.release)
+}
+
+func (s *socket) release() {
+	if s.reads == released {
+		return
+	}
+	s.reads, s.handler = released, nil
+	s.dropOutput()
+	s.loop.pollees[s.attachment.FD] = nil
+	s.loop.sockets--
+	_ = unix.Close(s.attachment.FD) // which also takes it off the poller
+	if s.side == clientSide {
+		s.loop.server.clientLeft()
+	}
+}
+
+func (s *socket) Peer() netip.AddrPort { return s.peer }
+
+func (s *socket) Local() string {
+	if s.reads == released {
+		return ""
+	}
+	local, err := unix.Getsockname(s.attachment.FD)
+	if err != nil {
+		return ""
+	}
+	return gnetsocket.SockaddrToTCPOrUnixAddr(local).String()
+}
+
+func (s *socket) Certified() bool { return s.tls != nil && s.tls.certified }

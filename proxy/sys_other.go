@@ -1,0 +1,30 @@
+//go:build !linux
+
+package proxy
+
+import (
+	"time"
+
+	"github.com/panjf2000/gnet/v2/pkg/netpoll"
+	"golang.org/x/sys/unix"
+)
+
+func receive(fd int, p []byte) (int, error) {
+	n, err := unix.Read(fd, p)
+	return max(n, 0), err
+}
+
+func transmit(fd int, p []byte) (int, error) {
+	n, err := unix.Write(fd, p)
+	return max(n, 0), err
+}
+
+func isHangUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
+	return netpoll.IsErrorEvent(event, flags)
+}
+
+// Only Linux has the means for these two.
+
+func limitUnacknowledged(int, time.Duration) {}
+
+func ignoreNewConnections(int) {}

@@ -1,0 +1,92 @@
+package upstream
+
+import (
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/resp"
+)
+
+// Patience says how long a call's replies may take.
+type Patience uint8
+
+const (
+	// Prompt replies are subject to the reply timeout.
+	Prompt Patience = iota
+	// Slow replies have no time limit, and do come.
+	Slow
+	// Blocking replies may never come.
+	Blocking
+)
+
+// Call is a run of requests that waits on a link for its replies. Its Sink
+// owns it; the link holds it from Send until the last reply or OnLost.
+type Call struct {
+	Sink Sink
+	// Caller tells one client's calls from another's.
+	Caller uint64
+	// Replies is the number still to come.
+	Replies  int
+	Patience Patience
+	// OneByOne ends each OnReply at the end of a reply, at the latest.
+	OneByOne bool
+	// NoteAll has the scanner describe every reply.
+	NoteAll bool
+	// Measured counts the replies in the size histogram.
+	Measured bool
+	// Confirm is set for a subscription command, which is answered by pushes or by one error.
+	Confirm Confirmation
+
+	next *Call
+}
+
+// Confirmation describes the pushes that answer a subscription command.
+type Confirmation struct {
+	Expected  bool
+	Subscribe bool
+	Channels  command.ChannelKind
+	// Count is the number of pushes. 0 stands for as many as it takes to leave no subscription.
+	Count int
+}
+
+// Sink receives a call's replies.
+type Sink interface {
+	// OnReply delivers reply bytes, in which ended replies end. Call.Replies has
+	// been lowered already. Neither p nor scanner's notes outlive the call.
+	OnReply(p []byte, ended int, scanner *resp.ReplyScanner)
+	// OnLost says that the link has closed, so the outcome is unknown.
+	OnLost()
+}
+
+// Capture gathers a Sink's bytes into whole replies. It needs Call.OneByOne.
+type Capture struct{ partial []byte }
+
+// Add returns the reply that p ends, or nil. It copies only a reply that came in pieces.
+func (c *Capture) Add(p []byte, ended int) []byte {
+	if ended > 0 && c.partial == nil {
+		return p
+	}
+	whole := append(c.partial, p...) //nolint:gocritic // it goes back to c.partial unless it is whole
+	if ended == 0 {
+		c.partial = whole
+		return nil
+	}
+	c.partial = nil
+	return whole
+}
+
+type ignoredReply struct{}
+
+func (ignoredReply) OnReply([]byte, int, *resp.ReplyScanner) {}
+func (ignoredReply) OnLost()                                 {}
+
+// Tenant is the one client of a borrowed link.
+type Tenant interface {
+	// OnPush delivers bytes that answer no call: a push, a line of MONITOR, or
+	// anything in a tunnel. ended says that other bytes may follow them.
+	OnPush(p []byte, ended bool)
+	// OnConfirmation delivers the push that confirms a change of subscription.
+	OnConfirmation(frame resp.Value, kind command.ChannelKind)
+	// OnLinkLost says that the link has closed after it was ready.
+	OnLinkLost()
+	// OnLinkDrained says that Buffered has fallen.
+	OnLinkDrained()
+}

@@ -1,0 +1,298 @@
+// Package upstream keeps one event loop's connections to Redis, called links.
+// It logs them in, pairs replies with the calls that asked for them, and lends
+// them out. It knows nothing of what the calls mean, and never sends one twice.
+package upstream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/transport"
+)
+
+type state uint8
+
+const (
+	dialing state = iota
+	greeting
+	ready
+	closed
+)
+
+// Use is what a link is for at present.
+type Use uint8
+
+const (
+	// Shared carries the calls of any client of its group.
+	Shared Use = iota
+	// Borrowed belongs to one client.
+	Borrowed
+	// Spare waits to be borrowed or shared.
+	Spare
+	// Retired takes no new client traffic. It lives on for its last replies and its keepers.
+	Retired
+)
+
+func (u Use) String() string { return [...]string{"shared", "dedicated", "spare", "retired"}[u] }
+
+var (
+	errClosed     = errors.New("closed by the proxy")
+	errUnaskedFor = errors.New("the server sent a reply that nobody had asked for")
+	errSilent     = errors.New("no reply within timeouts.reply")
+	// ErrLost stands for a link that closed under a call.
+	ErrLost = errors.New("the connection to Redis closed")
+	// ErrNotPrimary closes the links to a node that has been replaced.
+	ErrNotPrimary = errors.New("the node is no longer a primary")
+)
+
+// Link is one connection to one node.
+type Link struct {
+	Node   topology.Node
+	Server Server
+
+	group  *Group
+	conn   transport.Conn
+	state  state
+	use    Use
+	lane   Lane
+	tenant Tenant
+	err    error
+	// waiters are told once the link is ready or has failed.
+	waiters []func()
+
+	first, last *Call
+	scanner     resp.ReplyScanner
+	pushes      pushReader
+	// active is when it last got bytes, began to wait for some, or was put aside.
+	active time.Time
+
+	paused   bool
+	name     string
+	keepers  int
+	freezers int
+	// spent marks a link that must never serve another client.
+	spent      bool
+	halfClosed bool
+}
+
+// Ready reports whether the link can take calls.
+func (l *Link) Ready() bool { return l.state == ready }
+
+// Err is why the link closed, or nil while it is open or on its way.
+func (l *Link) Err() error { return l.err }
+
+// Use says what the link is for.
+func (l *Link) Use() Use { return l.use }
+
+// Lane is the lane of a shared link.
+func (l *Link) Lane() Lane { return l.lane }
+
+// Identity is the state in which the link's handshake left it.
+func (l *Link) Identity() Identity { return l.group.Identity }
+
+// Idle reports whether no reply is awaited or under way.
+func (l *Link) Idle() bool { return l.first == nil && l.scanner.Between() }
+
+// Local reports whether Redis sees this link as coming from its own host.
+func (l *Link) Local() bool {
+	peer := l.conn.Peer()
+	return !peer.IsValid() || peer.Addr().IsLoopback()
+}
+
+// Notify calls wake once the link, which is on its way, is ready or has failed.
+func (l *Link) Notify(wake func()) { l.waiters = append(l.waiters, wake) }
+
+// Send queues call and writes its requests.
+func (l *Link) Send(call *Call, requests []byte) {
+	call.next = nil
+	if l.first == nil {
+		l.first, l.active = call, l.group.pool.loop.Now()
+	} else {
+		l.last.next = call
+	}
+	l.group.pool.keepWatch()
+	if l.last = call; l.paused && l.use != Borrowed {
+		l.Resume()
+	}
+	l.conn.Write(requests)
+}
+
+// SendIgnoring sends one request whose reply nobody reads.
+func (l *Link) SendIgnoring(request []byte) {
+	l.Send(&Call{Sink: ignoredReply{}, Replies: 1}, request)
+}
+
+// Write sends more of a streamed request, or a request in a tunnel.
+func (l *Link) Write(p []byte) {
+	l.active = l.group.pool.loop.Now()
+	l.group.pool.keepWatch()
+	l.conn.Write(p)
+}
+
+// Buffered is the number of request bytes that wait for the server to read.
+func (l *Link) Buffered() int { return l.conn.Buffered() }
+
+// Pause stops reading replies, unless another caller's would wait too. It reports whether it has.
+func (l *Link) Pause(caller uint64) bool {
+	if l.use != Borrowed && (l.use != Retired || l.Idle() || !l.onlyAwaitedBy(caller)) {
+		return false
+	}
+	l.setPaused(true)
+	return true
+}
+
+// Resume undoes Pause.
+func (l *Link) Resume() { l.setPaused(false) }
+
+func (l *Link) setPaused(paused bool) {
+	if l.state == ready && l.paused != paused {
+		l.conn.SetPaused(paused)
+		l.paused, l.active = paused, l.group.pool.loop.Now()
+	}
+}
+
+// CloseWrite passes on a client's half-close, which makes Redis give up a blocked call.
+func (l *Link) CloseWrite() {
+	if l.state == ready {
+		l.spent, l.halfClosed = true, true
+		l.conn.CloseWrite()
+	}
+}
+
+// Spend marks state on the link that no other client may inherit.
+func (l *Link) Spend() { l.spent = true }
+
+// SetName gives the link a client's name, or none.
+func (l *Link) SetName(name string) {
+	if l.name != name {
+		l.name = name
+		l.SendIgnoring(resp.Command("CLIENT", "SETNAME", name))
+	}
+}
+
+// Named records that the link's client has named it.
+func (l *Link) Named(name string) { l.name = name }
+
+func (l *Link) onlyAwaitedBy(caller uint64) bool {
+	for call := l.first; call != nil; call = call.next {
+		if call.Caller != caller && call.Caller != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// OnData implements transport.Handler.
+func (l *Link) OnData(p []byte) {
+	pool := l.group.pool
+	l.active, l.scanner.Big = pool.loop.Now(), pool.settings.Big
+	for len(p) > 0 && l.state != closed {
+		if l.tenant != nil && l.pushes.mayCome(l, p) {
+			p = l.readAmongPushes(p)
+		} else if l.first == nil || p[0] == '>' && l.scanner.Between() {
+			l.fail(errUnaskedFor)
+		} else {
+			p = p[l.readReplies(p, l.first.Replies):]
+		}
+	}
+	if l.halfClosed && l.Idle() && !l.pushes.tunnel {
+		l.Close()
+	} else if l.use == Retired {
+		l.settleRetired()
+	}
+}
+
+// readReplies gives up to most replies to the first call.
+func (l *Link) readReplies(p []byte, most int) int {
+	call := l.first
+	if call.OneByOne || l.tenant != nil && l.Listening() {
+		most = 1
+	}
+	l.scanner.NoteAll, l.scanner.Sizes = call.NoteAll, nil
+	if call.Measured {
+		l.scanner.Sizes = &l.group.pool.counters.ReplySizes
+	}
+	n, ended := l.scanner.Scan(p, most)
+	if l.scanner.Err != nil {
+		l.fail(l.scanner.Err)
+		return len(p)
+	}
+	if l.scanner.Notable && l.scanner.Shape.Type == '-' {
+		l.noteError()
+	}
+	l.deliver(call, p[:n], ended)
+	return n
+}
+
+func (l *Link) deliver(call *Call, p []byte, ended int) {
+	if call.Replies -= ended; call.Replies == 0 {
+		if l.first = call.next; l.first == nil {
+			l.last = nil
+		}
+	}
+	l.group.pool.delivering = call.Sink
+	call.Sink.OnReply(p, ended, &l.scanner)
+	l.group.pool.delivering = nil
+}
+
+// OnEnd implements transport.Handler.
+func (l *Link) OnEnd(cause error) { l.fail(cause) }
+
+// OnDrained implements transport.Handler.
+func (l *Link) OnDrained() {
+	if l.tenant != nil {
+		l.tenant.OnLinkDrained()
+	}
+}
+
+// OnPanic implements transport.Handler. The link's place in its replies is in doubt.
+func (l *Link) OnPanic() {
+	sink := l.group.pool.delivering
+	l.group.pool.delivering = nil
+	if sink != nil && (l.first == nil || l.first.Sink != sink) { // it has left the queue already
+		sink.OnLost()
+	}
+	l.Close()
+}
+
+// Close ends the link. Calls that wait on it are lost.
+func (l *Link) Close() { l.fail(errClosed) }
+
+// Discard is Close for a borrowed link, without telling its tenant.
+func (l *Link) Discard() {
+	l.tenant = nil
+	l.Close()
+}
+
+func (l *Link) fail(cause error) {
+	if l.state == closed {
+		return
+	}
+	wasReady := l.state == ready
+	l.state, l.err = closed, cause
+	if l.conn != nil {
+		l.conn.Close()
+	}
+	l.group.forget(l, wasReady)
+	for call := l.first; call != nil; {
+		lost := call
+		call = call.next
+		lost.Sink.OnLost()
+	}
+	l.first, l.last = nil, nil
+	if l.tenant != nil && wasReady {
+		l.tenant.OnLinkLost()
+	}
+	l.tenant = nil
+	l.wakeWaiters()
+}
+
+func (l *Link) wakeWaiters() {
+	waiters := l.waiters
+	l.waiters = nil
+	for _, wake := range waiters {
+		wake()
+	}
+}
