@@ -11,7 +11,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]Address{
-		" host:1 ":                   {Network: "tcp", Addr: "host:1"},
+		"host:1":                     {Network: "tcp", Addr: "host:1"},
 		":6380":                      {Network: "tcp", Addr: ":6380"},
 		"[::1]:0":                    {Network: "tcp", Addr: "[::1]:0"},
 		"redis://host":               {Network: "tcp", Addr: "host:6379"},

@@ -108,7 +108,7 @@ func (c *Conn) TryRead() (string, error) {
 func (c *Conn) readValue(reply *bytes.Buffer) (children int64, err error) {
 	line, err := c.reader.ReadString('\n')
 	reply.WriteString(line)
-	if err != nil || strings.Contains("+-:_#,(", line[:1]) {
+	if err != nil || strings.ContainsAny(line[:1], "+-:_#,(") {
 		return 0, err
 	}
 	length, err := strconv.ParseInt(strings.TrimSuffix(line[1:], "\r\n"), 10, 64)
