@@ -49,3 +49,19 @@ func (o *Outcomes) add(other Outcomes) {
 	o.Errors += other.Errors
 	o.Latency += other.Latency
 }
+
+type dropCause int
+
+const (
+	dropQueueFull   dropCause = iota
+	dropUnreachable           // there was no link, or the mirror is refused
+	dropLinkLost              // sent, and the link broke before the reply
+	dropTooBig
+	dropUnsupported // it might block the link or change its state
+	dropDatabase    // the mirror will not select its database
+)
+
+var dropCauses = [...]string{
+	dropQueueFull: "queue_full", dropUnreachable: "unreachable", dropLinkLost: "link_lost",
+	dropTooBig: "too_big", dropUnsupported: "unsupported", dropDatabase: "database",
+}

@@ -77,11 +77,10 @@ func (e *Endpoint) Discover(ctx context.Context) (*Layout, error) {
 		return err
 	})
 	switch {
-	case found.mode == modeCluster && isDenied(err):
+	case found.mode == modeCluster && IsDenied(err):
 		return nil, clusterDenied(seed, err)
 	case hasCode(err, "NOAUTH"):
-		return nil, fmt.Errorf("%s needs a password: give it in the address, as in redis://user:password@host:port (%w)",
-			seed.Addr, noAuthError{})
+		return nil, explained{err, seed.Addr + " needs a password (NOAUTH): give it in the address, as in redis://user:password@host:port"}
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", seed.Addr, err)
 	case found.mode == modeSentinel:
@@ -107,22 +106,25 @@ func (e *Endpoint) Discover(ctx context.Context) (*Layout, error) {
 	return layout, nil
 }
 
-// noAuthError stands for Redis's NOAUTH, whose text speaks of HELLO.
-type noAuthError struct{}
-
-func (noAuthError) Error() string { return "NOAUTH" }
-func (noAuthError) RedisError()   {}
-
-func (e *Endpoint) discoverBySentinels(ctx context.Context) (*Layout, error) {
+// Locate returns the configured server, or the primary that the sentinels name.
+// It does not connect to that node.
+func (e *Endpoint) Locate(ctx context.Context) (Node, error) {
+	if e.sentinels == nil {
+		return e.seed(), nil
+	}
 	watching, stop := context.WithCancel(ctx)
 	el := startElection(watching, e, zap.NewNop())
 	el.settle(ctx)
 	stop()
 	el.running.Wait()
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return Node{}, err
 	}
-	primary, err := el.snapshot().winner(time.Now())
+	return el.snapshot().winner(time.Now())
+}
+
+func (e *Endpoint) discoverBySentinels(ctx context.Context) (*Layout, error) {
+	primary, err := e.Locate(ctx)
 	if err != nil {
 		return nil, err
 	}

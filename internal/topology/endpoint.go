@@ -122,8 +122,8 @@ func hasCode(err error, codes ...string) bool {
 	return false
 }
 
-// isDenied reports whether a live server turned down the proxy's own login or
+// IsDenied reports whether a live server turned down the proxy's own login or
 // command. That says nothing of how it treats clients, who bring their own.
-func isDenied(err error) bool {
+func IsDenied(err error) bool {
 	return hasCode(err, "NOAUTH", "WRONGPASS", "NOPERM", "AUTH ", "unknown command")
 }

@@ -195,7 +195,7 @@ func (f *sentinelFollower) follow(ctx context.Context, b ballot) time.Duration {
 	switch _, err = f.endpoint.confirm(ctx, primary); {
 	case ctx.Err() != nil:
 		return 0
-	case isDenied(err):
+	case IsDenied(err):
 		if !f.toldOfLogin {
 			f.toldOfLogin = true
 			f.log.Warn("cannot log in to confirm the primary's role, so the sentinels are taken at their word; "+

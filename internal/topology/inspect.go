@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -61,9 +60,15 @@ func sentinelAsServer(node Node, masterName string) error {
 
 // clusterDenied explains that a Cluster will not show its slots to the proxy.
 func clusterDenied(node Node, cause error) error {
-	// The cause's code alone, as this text goes to clients and some search it for codes.
-	code, _, _ := strings.Cut(strings.TrimPrefix(cause.Error(), "failed to authenticate: "), " ")
-	return fmt.Errorf("%s is a Cluster node, and respguard may not read its slots (%s): "+
-		"put a login that may run CLUSTER SLOTS in the upstream address, as in redis://user:password@%s",
-		node.Addr, strings.ToLower(code), node.Addr)
+	return explained{cause, fmt.Sprintf("%s is a Cluster node, and respguard may not read its slots: put a user and "+
+		"password that may run CLUSTER SLOTS in the upstream address, as in redis://user:password@%s", node.Addr, node.Addr)}
 }
+
+// explained replaces the text of an error reply that would only mislead.
+type explained struct {
+	cause error
+	text  string
+}
+
+func (e explained) Error() string { return e.text }
+func (e explained) Unwrap() error { return e.cause }

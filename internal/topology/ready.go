@@ -87,7 +87,7 @@ func (t *Tracker) ping(ctx context.Context, node Node) error {
 		return client.Ping(ctx).Err()
 	})
 	switch {
-	case err == nil || isDenied(err):
+	case err == nil || IsDenied(err):
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("%s does not answer within %v", node.Addr, t.endpoint.Timeout)

@@ -61,7 +61,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 	switch {
 	case ctx.Err() != nil:
 		return 0
-	case err != nil && (!IsReply(err) || found.mode == modeCluster && !isDenied(err)):
+	case err != nil && (!IsReply(err) || found.mode == modeCluster && !IsDenied(err)):
 		f.reportedMode.Store(nil) // what comes up next may be another kind of server
 		f.trouble.report("the upstream does not answer", err)
 		f.readiness.explain(fmt.Errorf("%s: %w", seed.Addr, err))
@@ -85,7 +85,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 		next.Problem = clusterDenied(seed, err)
 	case found.mode == modeSentinel:
 		next.Problem = sentinelAsServer(seed, found.masterName)
-	case isDenied(err):
+	case IsDenied(err):
 		f.tellOfLogin(err)
 	}
 	changed := f.publish(next)
@@ -93,7 +93,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 		return onRefreshOnly
 	}
 	if changed {
-		f.log.Error("the upstream cannot be served", zap.Error(next.Problem))
+		f.log.Error("the upstream cannot be served", zap.Error(next.Problem), zap.NamedError("reply", err))
 	}
 	return jitter(pollInterval)
 }

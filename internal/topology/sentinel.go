@@ -39,7 +39,7 @@ func askOpinion(ctx context.Context, client *redis.Client, name string) opinion 
 		}
 	case hasCode(err, "unknown command"):
 		err = errors.New("it is not a sentinel: give a server's address as redis://host:port")
-	case isDenied(err):
+	case IsDenied(err):
 		err = fmt.Errorf("%w (the login for sentinels is set by sentinel.username and sentinel.password)", err)
 	}
 	return opinion{err: err}
