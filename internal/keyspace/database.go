@@ -3,9 +3,12 @@ package keyspace
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/time/rate"
+
+	"github.com/respguard/respguard/internal/address"
 )
 
 // maxDatabases bounds the search for databases on a server that forbids INFO.
@@ -27,15 +30,16 @@ func (d *Database) Addr() string { return d.addr }
 // Number returns the argument of SELECT.
 func (d *Database) Number() int { return d.db }
 
-// Databases lists those that hold keys on a shard's primary, or else on its first replica.
+// Databases lists those that hold keys on a shard's primary, or else on one of its replicas.
 func (s *Servers) Databases(ctx context.Context, shard int, onReplica bool) ([]Database, error) {
 	at := place{addr: s.Layout.Shards[shard].Primary.Addr, db: s.Layout.Shards[shard].Primary.DB}
 	if onReplica {
 		replicas := s.Layout.Shards[shard].Replicas
-		if len(replicas) == 0 {
-			return nil, fmt.Errorf("%s has no replica", at.addr)
+		i := slices.IndexFunc(replicas, func(replica address.Address) bool { return s.inSync(ctx, replica) })
+		if i < 0 {
+			return nil, fmt.Errorf("%s has no replica that answers and is in sync", at.addr)
 		}
-		at.addr, at.replica = replicas[0].Addr, true
+		at.addr, at.replica = replicas[i].Addr, true
 	}
 	d := Database{Shard: shard, place: at, servers: s}
 	info, err := s.client(at).Info(ctx, "keyspace").Result()
@@ -56,6 +60,13 @@ func (s *Servers) Databases(ctx context.Context, shard int, onReplica bool) ([]D
 	}
 	// A server that is loading, or a proxy, may list nothing and yet hold keys.
 	return d.searchDatabases(ctx)
+}
+
+// inSync keeps a replica that is still empty from passing for a clean one.
+func (s *Servers) inSync(ctx context.Context, replica address.Address) bool {
+	const state = 3 // in the reply of a replica to ROLE
+	role, err := s.client(place{addr: replica.Addr, db: replica.DB, replica: true}).Do(ctx, "ROLE").Slice()
+	return IsForbidden(err) || len(role) > state && role[state] == "connected"
 }
 
 // searchDatabases tries each number until SELECT fails.

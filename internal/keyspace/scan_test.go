@@ -197,8 +197,9 @@ func TestScanThroughSentinel(t *testing.T) {
 			t.Errorf("scanned %v, not %s", r.Shards, server.Addr)
 		}
 	}
-	replica.Stop()
-	if _, err := tryScan(t, connect(t, redistest.Start(t).Addr), ScanOptions{Replicas: true}); err == nil || !strings.Contains(err.Error(), "has no replica") {
+	servers := connect(t, primary.Addr)
+	do(t, replica.Client(), "REPLICAOF", "127.0.0.1", redistest.FreePort(t))
+	if _, err := tryScan(t, servers, ScanOptions{Replicas: true}); err == nil || !strings.Contains(err.Error(), "has no replica") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/respguard/respguard/internal/cluster"
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/topology"
 )
@@ -175,9 +176,9 @@ func (s *Servers) follow(ctx context.Context, addr string, db int, request Reque
 		if !isRedirect(err) {
 			return nil
 		}
-		redirect, ok := parseRedirect([]byte("-"+err.Error()+"\r\n"), addr)
-		if !ok {
-			return nil
+		redirect, ok := cluster.ParseRedirect([]byte(err.Error()), addr)
+		if !ok || redirect.Addr == "" {
+			return fmt.Errorf("%s redirects to a node with no known address: %w", addr, err)
 		}
 		addr = redirect.Addr
 		request.Cmd.SetErr(nil)
@@ -192,6 +193,9 @@ func (s *Servers) follow(ctx context.Context, addr string, db int, request Reque
 		if err := to(s.client(place{addr: addr, db: db}))(ctx, again); err != nil {
 			return err
 		}
+	}
+	if err := request.Cmd.Err(); isRedirect(err) {
+		return fmt.Errorf("the nodes disagree on who serves a slot: %w", err)
 	}
 	return nil
 }

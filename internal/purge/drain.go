@@ -27,7 +27,7 @@ var methods = map[string]method{
 	"array":     {drainArray, []string{"ARSCAN $key 0 0", "ARDEL $key 0"}},
 	"vectorset": {drainVectorSet, []string{"VRANDMEMBER $key 1", "VREM $key x"}},
 	"stream": {drainStream, []string{
-		"XTRIM $key MAXLEN 0", "XINFO GROUPS $key", "XPENDING $key x", "XACK $key x 0-1", "DEL $key",
+		"XTRIM $key MAXLEN 0", "XINFO GROUPS $key", "XPENDING $key x", "XACK $key x 0-1", "UNLINK $key or DEL $key",
 	}},
 }
 

@@ -136,6 +136,7 @@ func TestBatchesForEveryType(t *testing.T) {
 	}{
 		"asked for":      {gradual: true},
 		"UNLINK denied":  {args: []string{"--user", "app", "on", ">pw", "~*", "+@all", "-unlink"}, login: "app:pw@"},
+		"DEL renamed":    {args: []string{"--rename-command", "DEL", ""}, gradual: true},
 		"UNLINK renamed": {args: []string{"--rename-command", "UNLINK", ""}},
 	} {
 		t.Run(name, func(t *testing.T) {

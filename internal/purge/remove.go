@@ -145,16 +145,9 @@ func (r *removal) unfinished(err error) error {
 // bury renames the key: from then on readers see none of it, and writers start a new one.
 func (r *removal) bury(ctx context.Context, m method) error {
 	key, tombstone := r.key, Tombstone(r.key)
-	// Rehearse on the name while it is free, so that a refusal strands nothing.
-	for _, command := range m.rehearsal {
-		var args []any
-		for arg := range strings.FieldsSeq(command) {
-			args = append(args, strings.ReplaceAll(arg, "$key", tombstone))
-		}
-		switch err := r.do(ctx, args...).Err(); {
-		case keyspace.IsForbidden(err):
-			return fmt.Errorf("removal in batches needs %s on keys named %s*: %w", args[0], tombstonePrefix, err)
-		case err != nil && !keyspace.IsReply(err):
+	// Rehearse on a name that is never used, so that a refusal strands nothing.
+	for _, commands := range m.rehearsal {
+		if err := r.rehearse(ctx, commands, tombstone+":rehearsal"); err != nil {
 			return err
 		}
 	}
@@ -172,6 +165,25 @@ func (r *removal) bury(ctx context.Context, m method) error {
 	}
 	r.key = tombstone
 	return nil
+}
+
+// rehearse fails unless one of the commands is allowed.
+func (r *removal) rehearse(ctx context.Context, commands, key string) (refusal error) {
+	for command := range strings.SplitSeq(commands, " or ") {
+		var args []any
+		for arg := range strings.FieldsSeq(command) {
+			args = append(args, strings.ReplaceAll(arg, "$key", key))
+		}
+		switch err := r.do(ctx, args...).Err(); {
+		case keyspace.IsForbidden(err):
+			refusal = fmt.Errorf("removal in batches needs %s on keys named %s*: %w", args[0], tombstonePrefix, err)
+		case keyspace.IsReply(err): // such as "no such key"
+			return nil
+		default:
+			return err
+		}
+	}
+	return refusal
 }
 
 // do runs one command on the key's server. Once sent, it is waited for even

@@ -3,7 +3,6 @@ package rdb
 import (
 	"context"
 	"errors"
-	"hash/crc64"
 	"io"
 )
 
@@ -11,13 +10,7 @@ const (
 	firstChunkSize = 4 << 10 // it grows while reads fill it
 	maxChunkSize   = 256 << 10
 	readAhead      = 4 // chunks
-	jonesPoly      = 0x95ac9329ac4bc9b5
 )
-
-var jonesTable = crc64.MakeTable(jonesPoly)
-
-// checksum extends Redis's CRC-64, which lacks the inversions of hash/crc64.
-func checksum(sum uint64, p []byte) uint64 { return ^crc64.Update(^sum, jonesTable, p) }
 
 // chunk is one read of the file.
 type chunk struct {

@@ -38,6 +38,9 @@ func (z *inflater) inflate() {
 	}
 	out := z.buf
 	for in.offset() < z.inEnd && len(out)+lzfMaxRun <= cap(out) {
+		if out = z.inflateShortRuns(out); in.offset() >= z.inEnd || len(out)+lzfMaxRun > cap(out) {
+			break
+		}
 		control := int(in.byte())
 		if control < 1<<5 {
 			out = in.appendTo(out, control+1)
@@ -61,4 +64,29 @@ func (z *inflater) inflate() {
 	if in.offset() > z.inEnd || produced > z.size || (in.offset() == z.inEnd) != (produced == z.size) {
 		fail(ErrCorrupt, "a compressed string does not expand to its declared %d bytes", z.size)
 	}
+}
+
+// inflateShortRuns is the fast path, for literals and short back references.
+// It copies whole blocks where a few bytes would do, and so stops short of the
+// ends of both buffers.
+func (z *inflater) inflateShortRuns(out []byte) []byte {
+	const block = 32 // the longest literal
+	src := z.in.buf[:min(int64(len(z.in.buf)), z.inEnd-z.in.start)]
+	dst, s, d := out[:cap(out)], z.in.pos, len(out)
+	for s+block < len(src) && d+block <= len(dst) {
+		control := int(src[s])
+		if control < block {
+			*(*[block]byte)(dst[d:]) = [block]byte(src[s+1:])
+			s, d = s+control+2, d+control+1
+			continue
+		}
+		run, back := control>>5+2, (control&0x1f)<<8+int(src[s+1])+1
+		if run > 8 || back < run || back > d {
+			break
+		}
+		*(*[8]byte)(dst[d:]) = [8]byte(dst[d-back:])
+		s, d = s+2, d+run
+	}
+	z.in.pos = s
+	return dst[:d]
 }

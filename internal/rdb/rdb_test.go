@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"runtime"
 	"strings"
 	"testing"
@@ -181,4 +182,15 @@ func FuzzRead(f *testing.F) {
 			t.Fatalf("%v whole and %v in pieces", wholeErr, piecesErr)
 		}
 	})
+}
+
+func TestChecksum(t *testing.T) {
+	if sum := checksum(0, []byte("123456789")); sum != 0xe9c6d914c4b8d9ca {
+		t.Errorf("the check value is %x", sum)
+	}
+	data := make([]byte, 7*laneSize+3)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	if got, want := checksum(5, data), tables().serial(5, data); got != want {
+		t.Errorf("in lanes %x, and byte by byte %x", got, want)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 )
@@ -14,6 +15,8 @@ import (
 const (
 	// rankingBudget is the memory for big keys. More go to a temporary file.
 	rankingBudget = 6 << 20
+	// maxRuns bounds the buffers that a merge needs. At that many, they become one.
+	maxRuns = 64
 	// rankedSize is that of a ranked, less its name.
 	rankedSize = 96
 )
@@ -27,9 +30,19 @@ type ranked struct {
 	JSON            bool
 }
 
+// size guesses where a server tells no bytes, so that a huge collection does
+// not rank below every string.
+func (k *ranked) size() int64 {
+	const bytesPerElement = 16
+	if k.Bytes == 0 {
+		return k.Elements * bytesPerElement
+	}
+	return k.Bytes
+}
+
 func largestFirst(a, b *ranked) int {
-	if a.Bytes != b.Bytes {
-		return cmp.Compare(b.Bytes, a.Bytes)
+	if a.size() != b.size() {
+		return cmp.Compare(b.size(), a.size())
 	}
 	if a.Elements != b.Elements {
 		return cmp.Compare(b.Elements, a.Elements)
@@ -60,8 +73,15 @@ func (r *ranking) add(key ranked) {
 	if r.sort(); r.heldSize < r.budget/2 {
 		return
 	}
-	if r.err == nil {
-		r.err = r.writeRun()
+	switch {
+	case r.err != nil:
+	case len(r.runEnds) < maxRuns:
+		r.err = r.writeRun(slices.Values(r.held))
+	default:
+		var merged ranking
+		err := merged.writeRun(r.all)
+		r.close()
+		r.spill, r.runEnds, r.err = merged.spill, merged.runEnds, cmp.Or(r.err, err)
 	}
 	r.held, r.heldSize = nil, 0
 }
@@ -78,7 +98,7 @@ func (r *ranking) sort() {
 	r.held = slices.Delete(r.held, r.top, len(r.held))
 }
 
-func (r *ranking) writeRun() (err error) {
+func (r *ranking) writeRun(keys iter.Seq[*ranked]) (err error) {
 	if r.spill == nil {
 		if r.spill, err = os.CreateTemp("", "respguard-keys-"); err != nil {
 			return err
@@ -90,7 +110,7 @@ func (r *ranking) writeRun() (err error) {
 	}
 	out := bufio.NewWriter(r.spill)
 	encoder := gob.NewEncoder(out)
-	for _, key := range r.held {
+	for key := range keys {
 		if err := encoder.Encode(key); err != nil {
 			return err
 		}

@@ -108,6 +108,15 @@ func TestTableAndCSV(t *testing.T) {
 	}
 }
 
+func TestUnknownBytesStillRank(t *testing.T) {
+	c := newTestCollector(t, Options{Top: 1})
+	c.Add(0, &Sample{Key: []byte("string"), Type: "string", Bytes: 20_000})
+	c.Add(0, &Sample{Key: []byte("hash"), Type: "hash", Elements: 1_000_000})
+	if top := slices.Collect(c.Report().Keys); top[0].Key != "hash" {
+		t.Errorf("got %+v", top)
+	}
+}
+
 func TestRedactionHidesNames(t *testing.T) {
 	for _, format := range []Format{FormatTable, FormatJSON, FormatCSV} {
 		if got := render(t, smallReport(t, Options{Redact: true}), format, ""); strings.Contains(got, "cart:1") || !strings.Contains(got, "cart:*") {
@@ -121,7 +130,7 @@ func TestLongListsAreSortedOnDisk(t *testing.T) {
 	t.Setenv("TMPDIR", dir)
 	for _, top := range []int{0, 5, 300} {
 		c := newTestCollector(t, Options{Top: top})
-		c.big.budget = 10_000
+		c.big.budget = 2000
 		var want []Key
 		sizes := rand.New(rand.NewPCG(1, 1)).Perm(2000)
 		for i, size := range sizes {
@@ -132,7 +141,7 @@ func TestLongListsAreSortedOnDisk(t *testing.T) {
 		for key := range c.Report().Keys {
 			got = append(got, key.Key)
 		}
-		if !slices.Equal(got, want[:cmp.Or(top, len(want))]) || (c.big.spill == nil) != (top == 5) {
+		if !slices.Equal(got, want[:cmp.Or(top, len(want))]) || len(c.big.runEnds) > maxRuns || (c.big.spill == nil) != (top == 5) {
 			t.Errorf("top %d: got %d keys, spilled: %v", top, len(got), c.big.spill != nil)
 		}
 	}
