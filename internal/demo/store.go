@@ -85,6 +85,9 @@ func (s *Store) intercept(peer *server.Peer, name string, args ...string) bool {
 	case name == "MEMORY" && len(args) == 4 && strings.EqualFold(args[2], "SAMPLES"):
 		s.redis.Server().Dispatch(peer, []string{name, args[0], args[1]}) // it always measures everything
 		return true
+	case name == "CLIENT" && len(args) == 3 && strings.EqualFold(args[0], "SETINFO") && !state.queueing:
+		peer.WriteOK()
+		return true
 	case name == "COMMAND" && len(args) > 0 && !state.queueing:
 		peer.WriteError("ERR unknown subcommand") // it would send the full table, which redis-cli takes for COMMAND DOCS
 		return true

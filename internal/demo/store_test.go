@@ -22,7 +22,7 @@ func TestStoreAnswersTheProxyAsRedisDoes(t *testing.T) {
 		"HELLO 3", "HELLO", "MEMORY USAGE absent", "SELECT 1", "HLEN h",
 	} {
 		got, want := embedded.Do(strings.Fields(line)...), redis.Do(strings.Fields(line)...)
-		if onlyType := want[0] == '-' || strings.Contains(line, "HELLO") || strings.Contains(line, "USAGE h"); got != want && !(onlyType && got[0] == want[0]) {
+		if onlyType := want[0] == '-' || strings.Contains(line, "HELLO") || strings.Contains(line, "USAGE h"); got != want && (!onlyType || got[0] != want[0]) {
 			t.Errorf("%s: got %q, Redis says %q", line, got, want)
 		}
 	}

@@ -67,7 +67,8 @@ func (s *Store) habits() []habit {
 			s.fillHash(export, 10_500)
 			pipe.Del(ctx, export)
 		}},
-		{mailer, 500 * time.Millisecond, s.enqueueMail},
+		{checkout, 500 * time.Millisecond, s.enqueueMail},
+		{mailer, 1200 * time.Millisecond, sometimes(1, "LRANGE", queueKey, 0, -1)},
 	}
 }
 
@@ -85,13 +86,12 @@ func browse(ctx context.Context, pipe redis.Pipeliner) {
 	pipe.Set(ctx, "price:"+strconv.Itoa(rand.IntN(products)), "9.99", 15*time.Second)
 }
 
-// enqueueMail feeds a queue that nobody reads.
+// enqueueMail feeds a queue whose reader, which asks for all of it at once, is refused.
 func (s *Store) enqueueMail(ctx context.Context, pipe redis.Pipeliner) {
 	if queue, err := s.redis.List(queueKey); err == nil && len(queue) > 5*queueLength {
 		pipe.LTrim(ctx, queueKey, 0, queueLength)
 	}
 	pipe.RPush(ctx, queueKey, numbered("receipt:", 3+rand.IntN(10)))
-	pipe.LLen(ctx, queueKey)
 }
 
 func sometimes(chance float64, command ...any) func(context.Context, redis.Pipeliner) {

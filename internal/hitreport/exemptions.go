@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/keyname"
 	"github.com/respguard/respguard/internal/report"
@@ -66,13 +68,16 @@ func (s scope) write(out *bytes.Buffer, reason string) {
 	if s.user != "" {
 		fmt.Fprintf(out, "    user: %q\n", s.user)
 	}
-	fmt.Fprintf(out, "    db: %d\n    reason: %q\n", s.db, reason)
+	fmt.Fprintf(out, "    db: %d\n    reason: %q\n", s.db, storable(reason))
 }
 
 // keyGlob returns a glob for every key of a pattern that a use touched: the key
 // itself if there was only one, and "" where no key can be matched.
 func keyGlob(e *hits.Entry, use *hits.Use) string {
-	if e.Kind == hits.KindScript {
+	// A command passes only if all its keys are exempt, and a hit names only the big ones.
+	specs := command.Named(use.Command)
+	oneKey := e.Kind == hits.KindKey && len(specs) == 1 && specs[0].Flags.Has(command.SingleKey)
+	if !oneKey && e.Kind != hits.KindGlob {
 		return ""
 	}
 	glob := keyname.Parse(e.Pattern)
@@ -82,7 +87,13 @@ func keyGlob(e *hits.Entry, use *hits.Use) string {
 	if glob != "" && strings.TrimSpace(glob) == "" {
 		glob = `\` + glob // a blank setting is an error
 	}
-	return strings.ToValidUTF8(glob, "*") // YAML cannot hold such bytes
+	return storable(glob)
+}
+
+// storable puts * for what a config file cannot hold: invalid UTF-8, and the
+// character that stands in for it.
+func storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "*"), string(utf8.RuneError), "*")
 }
 
 var escapeGlob = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`).Replace
@@ -91,10 +102,10 @@ var escapeGlob = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`,
 func usersOf(use *hits.Use) []string {
 	var users []string
 	for _, sender := range use.Clients {
-		users = append(users, sender.User)
+		users = append(users, cmp.Or(keyname.Parse(sender.User), "default"))
 	}
 	inexact := func(user string) bool {
-		return user == "" || len(user) >= hits.MaxNameBytes || strings.ContainsAny(user, `\*?[]`)
+		return len(user) >= hits.MaxNameBytes || storable(user) != user || strings.TrimSpace(user) == ""
 	}
 	if len(users) == 0 || unlistedHits(use) > 0 || slices.ContainsFunc(users, inexact) {
 		return []string{""}

@@ -70,7 +70,7 @@ func (t *top[K, V]) count(key K, n uint64, limit int) *V {
 		}
 	}
 	if len(list) < limit {
-		*t = append(list, ranked[K, V]{key: key, rank: n})
+		*t = append(*t, ranked[K, V]{key: key, rank: n})
 		return &(*t)[len(list)].value
 	}
 	list[last] = ranked[K, V]{key: key, rank: list[last].rank + n}

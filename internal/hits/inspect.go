@@ -3,6 +3,7 @@ package hits
 import (
 	"context"
 	"maps"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -142,17 +143,15 @@ func (in *inspector) askSize(ctx context.Context, pipe redis.Pipeliner, key stri
 		}
 		switch reply := more.Val().(type) {
 		case string:
-			m.json = startsLikeJSON(reply)
+			m.json = jsonStart.MatchString(reply)
 		case int64:
 			m.memory = reply
 		}
 	}
 }
 
-func startsLikeJSON(start string) bool {
-	return len(start) == 2 && (start[0] == '{' && strings.Contains("\" \r\n\t", start[1:]) ||
-		start[0] == '[' && strings.Contains("{[\"-0123456789 \r\n\t", start[1:]))
-}
+// jsonStart matches the first two bytes of a JSON object or array.
+var jsonStart = regexp.MustCompile(`^(\{["\s]|\[[-{\["\d\s])`)
 
 func (in *inspector) isLeftOut(name string) bool {
 	in.mu.Lock()

@@ -184,6 +184,9 @@ func adviceFor(e *Entry, elementLimit int64) []string {
 		Type: e.Type, Elements: e.Elements, Bytes: e.Bytes, JSON: e.JSON, ElementLimit: elementLimit,
 		NoTTL: e.TTLMillis != nil && *e.TTLMillis < 0, OnlyGrows: e.Growth != nil && e.Growth.OnlyGrows,
 	}
+	if e.Gone {
+		facts = advice.Facts{} // only its commands can still be improved
+	}
 	for _, u := range e.Uses {
 		if !slices.Contains(facts.Commands, u.Command) {
 			facts.Commands = append(facts.Commands, u.Command)
