@@ -64,16 +64,24 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 	return s
 }
 
-// content turns memory into the bytes that a client would get. The allocator
-// adds up to a quarter, and a hash table about this much for each element.
+// content turns memory into the bytes that a client would get at least. The
+// allocator rounds up to one of four sizes in each doubling, so by up to a quarter.
 func (f *facts) content() int64 {
-	const elementOverhead = 48
-	if f.length < 0 {
+	const (
+		elementOverhead = 32      // in a hash table
+		nodeOverhead    = 512     // at most, in a list or a stream
+		largeElement    = 8 << 10 // has an allocation to itself in every type
+	)
+	if f.length <= 0 {
 		return f.memory
 	}
 	stored := f.memory - f.memory/5
+	if average := f.memory/f.length - nodeOverhead; average > largeElement {
+		step := int64(1) << (bits.Len64(uint64(average)) - 3)
+		return average / step * step * f.length
+	}
 	if f.typ == command.List || f.typ == command.Stream {
-		return stored
+		return stored - stored/16
 	}
 	return max(stored-multiply(f.length, elementOverhead), stored/2)
 }

@@ -123,7 +123,7 @@ func (r *Review) wantLength(i int32, implied command.Type) bool {
 	default:
 		s.assumed = implied
 	}
-	return s.assumed != command.ModuleType && r.want(i, askLength)
+	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && r.want(i, askLength)
 }
 
 // Probes returns the next round of probes, or none once every verdict is

@@ -1,7 +1,7 @@
 package rules
 
 import (
-	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1
+	"crypto/sha1"
 	"encoding/hex"
 	"time"
 
@@ -78,7 +78,7 @@ func (j *Judge) scriptName(spec *command.Spec, script []byte) []byte {
 	if !spec.ScriptSource() {
 		return script
 	}
-	sum := sha1.Sum(script) //nolint:gosec // see the import
+	sum := sha1.Sum(script)
 	return hex.AppendEncode(j.sha[:0], sum[:])
 }
 
@@ -100,8 +100,8 @@ func (p *Policy) describeReply(reply *resp.Shape, elements, stringBytes int64) (
 func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply *resp.Shape, c *Client, now time.Time) {
 	d := &j.demand
 	key, elements, stringBytes := spec.FirstKey(args), reply.Elements, p.big.bytes
-	costed := !spec.Flags.Has(command.SingleKey) || spec.Cost != nil
-	if costed = costed && demandOf(spec, d, args); costed {
+	costed := demandOf(spec, d, args)
+	if costed {
 		if key = d.First; d.First != d.Last {
 			return // which key it came from is not known
 		}

@@ -36,20 +36,20 @@ func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int
 	if len(j.payloads) == 0 {
 		return passed
 	}
-	var total int64
-	var largest Finding
+	unseen := unseenBytes(args, size, argc)
+	total, largest := unseen, Finding{}
 	for i := range j.payloads {
-		var unseen int64
-		if i == len(j.payloads)-1 && j.payloads[i].Last >= len(args) {
-			unseen = unseenBytes(args, size, argc)
-		}
-		f, isBig := p.describeWrite(spec, args, &j.payloads[i], unseen)
-		if total += f.Bytes; f.Bytes >= largest.Bytes {
+		w := &j.payloads[i]
+		f, isBig := p.describeWrite(spec, args, w, unseenShare(spec, w, unseen, len(args), int(argc)))
+		if total += framedBytes(args, w); f.Bytes >= largest.Bytes {
 			largest = f
 		}
 		if isBig {
 			j.findings = append(j.findings, f)
 		}
+	}
+	if last := j.payloads[len(j.payloads)-1].Last; last < len(args) && unseen == 0 {
+		total -= bulkBytes(int64(len(args[last]))) - int64(len(args[last])) // a lone value counts as its length
 	}
 	j.verdict = Verdict{Rule: config.RuleBigValue}
 	if total > p.bigValue.limits.bytes {
@@ -89,9 +89,32 @@ func (p *Policy) describeWrite(spec *command.Spec, args [][]byte, w *command.Pay
 	return f, f.Elements > 0 || max(int64(len(longest)), average) > p.big.bytes
 }
 
-// unseenBytes returns the data in the part of a request that args lacks: exact
-// for one more word, and a little over for several.
+// framedBytes returns what a payload takes on the wire, as far as args holds
+// it. The part that has only been declared cannot be counted any other way.
+func framedBytes(args [][]byte, w *command.Payload) (n int64) {
+	for i := w.First; i <= w.Last && i < len(args); i++ {
+		n += bulkBytes(int64(len(args[i])))
+	}
+	return n
+}
+
+// unseenShare returns how much of the unseen data belongs to a payload: all of
+// it, or an even share where other keys follow.
+func unseenShare(spec *command.Spec, w *command.Payload, unseen int64, seen, argc int) int64 {
+	switch {
+	case w.Last < seen:
+		return 0
+	case spec.Flags.Has(command.SingleKey):
+		return unseen
+	}
+	return unseen / int64(max((argc-w.Key)/(w.Last-w.Key+1), 1))
+}
+
+// unseenBytes returns the size on the wire of the words that args lacks, less the framing of one.
 func unseenBytes(args [][]byte, size, argc int64) int64 {
+	if int64(len(args)) >= argc {
+		return 0
+	}
 	rest := size - headerBytes(argc)
 	for _, arg := range args {
 		rest -= bulkBytes(int64(len(arg)))

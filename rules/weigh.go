@@ -38,7 +38,7 @@ func (r *Review) sizeOf(it *item, k *ref) (s size, t command.Type) {
 		return s, t
 	case d.unknown:
 		return size{high: unbounded, highBytes: unbounded}, t
-	case !r.ledger.queued && !(d.replaced && class == command.Deletion): // UNLINK and DEL do the same
+	case !r.ledger.queued && (!d.replaced || class != command.Deletion): // a wrong guess on DEL does no harm
 		return d.bounds(s), t
 	case d.isString && !it.Takes(command.String):
 		return size{}, t
@@ -68,12 +68,27 @@ func (r *Review) costOf(it *item) (c size, main *ref) {
 	switch {
 	case it.spec.Cost.Class == command.Extension:
 		return r.padding(it, main), main
+	case len(refs) > 1 && r.namesWrongType(it, refs):
+		return size{}, main
 	case len(refs) > 1:
 		key, main = r.combine(it, refs, key)
 	case it.rare != nil && it.ranged.state == rangeKnown:
 		return r.rangeCost(it, key), main
 	}
 	return cost(&it.Extent, t, key), main
+}
+
+// namesWrongType reports whether Redis will reject set algebra for the type of one of its keys.
+func (r *Review) namesWrongType(it *item, refs []ref) bool {
+	for _, k := range refs {
+		if k.subject == exempt || k.drift != nil || it.Measure == command.FirstFilled {
+			continue
+		}
+		if s := &r.subjects[k.subject]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && !it.Takes(s.typ)) {
+			return true
+		}
+	}
+	return false
 }
 
 // combine bounds the size that several keys amount to, given that of the first.
@@ -119,6 +134,12 @@ func (r *Review) weigh(i int) {
 	it := &r.items[i]
 	if it.rare != nil && it.lie != nil && r.weighLie(it) {
 		return
+	}
+	if k := &r.refs[it.first]; it.rare == nil && it.end-it.first == 1 && k.drift == nil && k.subject != exempt {
+		// The common case, a lone key of which nothing is known yet, has nothing to weigh.
+		if s := &r.subjects[k.subject]; s.asked == 0 && !s.recalled && r.wantEstimate(it, k.subject) {
+			return
+		}
 	}
 	var main *ref
 	if it.cost, main = r.costOf(it); it.cost.within(it.limit.limits) {

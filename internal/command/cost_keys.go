@@ -96,7 +96,7 @@ func random(option string) Cost {
 			d.Paired = len(args) == 4 && option != "" && IsOption(args[3], option)
 			d.Weightless = d.Type == VectorSet || (d.Type == Hash && !d.Paired)
 			if d.Cap = count; count < 0 {
-				d.Measure, d.Cap = Repeated, AddCounts(-(count+1), 1)
+				d.Measure, d.Cap = Repeated, magnitude(count)
 			}
 			return ok && (len(args) == 3 || d.Paired)
 		},

@@ -84,8 +84,9 @@ func (f rangeForm) parse(d *Demand, args [][]byte) bool {
 		d.Offset = 0
 		return !limited && d.setSpan(args, f.key+1)
 	}
-	// A negative offset gives nothing on Redis, but only after a walk of the whole key.
-	d.Offset = max(d.Offset, 0)
+	if d.Offset < 0 { // Redis returns nothing; Valkey may count back from the end
+		d.Offset, d.Cap = 0, min(d.Cap, magnitude(d.Offset))
+	}
 	counter, low, high := wordZCount, args[f.key+1], args[f.key+2]
 	if f.by == byLex {
 		counter = wordZLexCount
@@ -230,7 +231,7 @@ var arrayScan = Cost{Bound: "the elements in the range, up to LIMIT", Instead: "
 	parse: func(d *Demand, args [][]byte) bool {
 		d.setProbe(Tried, wordArScan, args[1], args[2], args[3], wordLimit)
 		distance, ok := indexDistance(args)
-		ok = ok && d.setCountOptions(args, 4, "LIMIT")
+		ok = ok && len(args) <= 6 && d.setCountOptions(args, 4, "LIMIT")
 		d.Cap = min(d.Cap, distance)
 		return ok
 	},

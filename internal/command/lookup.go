@@ -27,16 +27,13 @@ var (
 	unknown = &Spec{Name: "UNKNOWN", Arity: -1, Flags: Write | Grows, Role: RoleUnknown, effect: changesAnything}
 	nulName = &Spec{Name: "INVALID", Arity: -1, Flags: Admin, Role: RoleNulName}
 
-	specs []*Spec
 	index [1 << indexBits]*indexEntry
+	specs = indexed(join(rows{unknown, nulName}, dataCommands(), serverCommands(), moduleCommands()))
 )
 
-func init() {
-	specs = append(specs, unknown, nulName)
-	specs = append(specs, dataCommands()...)
-	specs = append(specs, serverCommands()...)
-	specs = append(specs, moduleCommands()...)
-	for id, s := range specs {
+// indexed numbers the rows and enters them in the index.
+func indexed(all rows) rows {
+	for id, s := range all {
 		s.ID = id
 		if s.keys.isSingle() {
 			s.Flags |= SingleKey
@@ -45,6 +42,7 @@ func init() {
 			addToIndex(s)
 		}
 	}
+	return all
 }
 
 // addToIndex needs a container to be indexed before its subcommands.

@@ -63,6 +63,9 @@ func countAt(args [][]byte, i int) (int64, bool) {
 	return n, ok && n >= 0
 }
 
+// magnitude negates a negative number, stopping at Unbounded.
+func magnitude(n int64) int64 { return AddCounts(-(n + 1), 1) }
+
 // AddCounts adds two counts that are not negative, stopping at Unbounded.
 func AddCounts(a, b int64) int64 {
 	if a > Unbounded-b {
