@@ -61,6 +61,9 @@ func (a *acceptor) acceptSome(l *listener) {
 }
 
 func (a *acceptor) acceptOne(l *listener) bool {
+	if a.reserve < 0 { // another goroutine took its number; without it, a full table would spin the loop
+		a.openReserve()
+	}
 	fd, from, err := gnetsocket.Accept(l.attachment.FD)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		_ = unix.Close(a.reserve)

@@ -31,7 +31,7 @@ func frameInline(buf []byte, r *Request) Status {
 		return Empty
 	}
 	r.encoded = AppendCommand(r.encoded[:0], r.Args...)
-	r.Raw, r.Inline = r.encoded, true
+	r.Raw, r.Line = r.encoded, buf[:r.Size]
 	return Whole
 }
 

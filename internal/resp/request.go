@@ -42,8 +42,8 @@ type Request struct {
 	Raw []byte
 	// Size is the number of input bytes that it took.
 	Size int
-	// Inline says that it was typed as one line.
-	Inline bool
+	// Line is the request as it came, if that was inline.
+	Line []byte
 	// Sloppy marks other bytes in place of a CRLF. Redis skips them unread and
 	// Valkey closes the connection, so they must not go to a shared one.
 	Sloppy bool
@@ -86,7 +86,7 @@ func (f *RequestFramer) Release(buffered int) int {
 // Next frames the request at the start of buf. After Partial, the next call
 // must pass the same bytes and more.
 func (f *RequestFramer) Next(buf []byte, limits Limits, r *Request) Status {
-	r.Sloppy, r.Inline = false, false
+	r.Sloppy, r.Line = false, nil
 	resumed := f.argc != 0
 	if !resumed {
 		if len(buf) == 0 || buf[0] != '*' {

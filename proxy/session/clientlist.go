@@ -65,7 +65,7 @@ func (e *errand) takeCensus() *census {
 	e.onEveryLoop(func(h *Hub) {
 		for link := range h.links.Links() {
 			if link.Ready() {
-				c.hidden[linkID{link.Node, link.Server.ClientID}] = link.Identity().User
+				c.hidden[linkID{link.Node, link.Server.ClientID}] = link.User
 			}
 		}
 		for _, s := range h.sessions {

@@ -99,7 +99,7 @@ func (s *Session) dispatch(r *request) bool {
 	s.beginRequest()
 	s.lastCommand = r.spec.ID
 	switch {
-	case r.spec.Role == command.RoleHTTP, r.Inline && isHTTPRequestLine(r.Args):
+	case r.spec.Role == command.RoleHTTP, r.Line != nil && isHTTPRequestLine(r.Args):
 		// What follows is a request body, which a web page may have chosen.
 		s.logClosed(causeHTTP)
 		s.seal()
@@ -149,6 +149,8 @@ func (s *Session) submit(r *request) bool {
 		return s.quit(r)
 	case s.txn != nil && r.spec.Role != command.RoleReset:
 		return s.submitInTransaction(r)
+	case r.Line != nil && s.loggedOut() && r.spec.Role == command.RolePlain:
+		return s.sendLine(r)
 	case s.routes.Cluster:
 		return s.submitToCluster(r)
 	case r.spec.Role == command.RolePlain:
@@ -177,6 +179,20 @@ func (s *Session) sendPlain(r *request, to target) bool {
 	if alone {
 		s.seal()
 	}
+	return true
+}
+
+// sendLine leaves an inline request as it is, since the limits before login apply only to a multibulk.
+func (s *Session) sendLine(r *request) bool {
+	link := s.linkFor(r, s.keyless(), needLogin)
+	if link == nil {
+		return s.unserved(r)
+	}
+	b := s.begin(link, s.keyless())
+	s.count(r)
+	s.appendRequest(r.Raw, r.spec.Flags)
+	b.Replies = 1
+	s.send(b, r.Line)
 	return true
 }
 

@@ -80,7 +80,7 @@ func parseLogin(r *request, now upstream.Identity) change {
 		case command.IsOption(args[0], "AUTH") && len(args) > 2:
 			logIn(args[1], args[2])
 			args = args[3:]
-		case command.IsOption(args[0], "SETNAME") && len(args) > 1:
+		case command.IsOption(args[0], "SETNAME") && len(args) > 1 && !slices.ContainsFunc(args[1], unfitForName):
 			name := string(args[1])
 			c.name, args = &name, args[2:]
 		default:
@@ -88,6 +88,15 @@ func parseLogin(r *request, now upstream.Identity) change {
 		}
 	}
 	return c
+}
+
+func unfitForName(c byte) bool { return c < '!' || c > '~' }
+
+// tookEffect reports whether Redis has acted on the password and the name of a change.
+// Before 7.2, HELLO acts on the options that come before a bad one.
+func (e *errand) tookEffect(reply resp.Value) bool {
+	return !reply.IsError() ||
+		e.hub.links.ServerBefore(7, 2) && (reply.HasCode("ERR Syntax error in HELLO") || reply.HasCode("ERR Client names"))
 }
 
 func carriesPassword(r *request) bool {
@@ -135,6 +144,9 @@ func (e *errand) apply(r *request, c change) {
 	}
 	if reply.IsError() {
 		e.hub.counters.Errors[r.spec.ID]++
+		c.to.Protocol = e.group.Protocol
+	}
+	if !e.tookEffect(reply) {
 		e.reply(reply.Raw)
 		return
 	}
@@ -156,6 +168,9 @@ func (e *errand) apply(r *request, c change) {
 	if c.name != nil {
 		e.name = *c.name
 	}
+	if e.needs&needNoSharing != 0 {
+		e.clientLink(0) // so that it closes if the user is deleted
+	}
 	if id := reply.Field("id"); id.Type == ':' && (!onOwnLinks || e.routes.Cluster) {
 		reply.Raw = bytes.Replace(reply.Raw, append([]byte("\r\nid\r\n"), id.Raw...), []byte("\r\nid\r\n:"+e.proxyID()+"\r\n"), 1)
 	}
@@ -176,13 +191,14 @@ func (e *errand) askOwnLinks(r *request, c change) resp.Value {
 			first = reply
 		}
 		switch {
-		case reply.IsError() && i == 0:
+		case !e.tookEffect(reply) && i == 0:
 			return reply
-		case reply.IsError():
+		case !e.tookEffect(reply):
 			e.giveUp(causeRejected, nil) // the nodes disagree
 			e.quit()
+		case !reply.IsError():
+			link.Switched(c.to.Protocol)
 		}
-		link.Switched(c.to.Protocol)
 		if c.name != nil {
 			link.Named(*c.name)
 		}
@@ -204,6 +220,9 @@ func (e *errand) askVerifier(r *request, c change) resp.Value {
 		link.Spend()
 		e.cannotServe(&upstream.RejectedError{Reply: reply})
 		e.quit()
+	}
+	if e.tookEffect(reply) {
+		link.User = c.to.User
 	}
 	if c.name != nil && link.Ready() {
 		e.tryAsk(link, resp.Command("HELLO", "2", "SETNAME", ""))
@@ -237,29 +256,33 @@ func (e *errand) checksPasswords(identity upstream.Identity) bool {
 	if now.Before(known.NeedsPassword) {
 		return true
 	}
-	if !e.askVerifier(newRequest(resp.Command("AUTH", identity.User, rand.Text())), change{}).IsError() {
+	if !e.askVerifier(newRequest(resp.Command("AUTH", identity.User, rand.Text())), change{to: identity}).IsError() {
 		return false
 	}
 	known.NeedsPassword = now.Add(denialLife)
 	return true
 }
 
-// reset lets Redis answer RESET, on a link that is then as good as a new connection.
+// reset makes the client as good as a new connection.
 func (e *errand) reset(r *request) {
 	e.drain()
-	link := e.clientLink(needState)
-	reply := e.ask(link, r.Raw)
-	if reply.IsError() {
-		if e.txn != nil && e.txn.held {
-			e.txn.add(e.hub.buffers, standIn)
+	// Redis has to answer if it holds state, or may refuse, as it can before 7.0.
+	if len(e.own) > 0 || len(r.Args) > 1 || e.hub.links.ServerBefore(7, 0) {
+		link := e.clientLink(needState)
+		if reply := e.ask(link, r.Raw); reply.IsError() {
+			if e.txn != nil && e.txn.held {
+				e.txn.add(e.hub.buffers, standIn)
+			}
+			e.reply(reply.Raw)
+			return
 		}
-		e.reply(reply.Raw)
-		return
+		link.Reset()
 	}
-	link.Reset()
 	e.endTransaction()
 	e.endWatch()
-	e.name, e.replyMode = "", replyOn
+	if e.name = ""; e.replyMode != replySkipping {
+		e.replyMode = replyOn
+	}
 	// Others may know the client by its link's id.
 	if e.needs &= needNoSharing | needID; e.needs == 0 || e.routes.Cluster {
 		for _, own := range e.own {
@@ -270,5 +293,5 @@ func (e *errand) reset(r *request) {
 		e.needs |= needIdentity
 	}
 	e.logOut()
-	e.reply(reply.Raw)
+	e.reply([]byte("+RESET\r\n"))
 }

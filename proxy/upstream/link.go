@@ -51,6 +51,8 @@ var (
 type Link struct {
 	Node   topology.Node
 	Server Server
+	// User is who the link is logged in as. Whoever sends AUTH on it keeps that true.
+	User string
 
 	group  *Group
 	conn   transport.Conn

@@ -60,6 +60,7 @@ type Pool struct {
 	groups   map[Identity]*Group
 	links    map[*Link]struct{}
 	backoffs map[topology.Node]time.Duration // of the nodes whose last dial failed
+	server   Server
 	watching bool
 	// delivering is the sink being called, which a panic leaves in doubt.
 	delivering Sink
@@ -168,7 +169,7 @@ func (l *Link) noteError() {
 }
 
 func (p *Pool) open(g *Group, node topology.Node) *Link {
-	link := &Link{Node: node, group: g}
+	link := &Link{Node: node, User: g.User, group: g}
 	p.links[link] = struct{}{}
 	g.links++
 	if backoff := p.backoffs[node]; backoff > 0 {
@@ -188,7 +189,17 @@ func (p *Pool) admits(link *Link) bool {
 	return false
 }
 
-func (p *Pool) reached(link *Link) { delete(p.backoffs, link.Node) }
+func (p *Pool) reached(link *Link) {
+	delete(p.backoffs, link.Node)
+	if link.Server.Major > 0 {
+		p.server = link.Server
+	}
+}
+
+// ServerBefore reports whether the server last greeted is older than a version.
+func (p *Pool) ServerBefore(major, minor int) bool {
+	return p.server.Major > 0 && !p.server.AtLeast(major, minor)
+}
 
 func (p *Pool) forget(link *Link, wasReady bool) {
 	delete(p.links, link)
