@@ -148,13 +148,18 @@ func (e *errand) admit(*request) {
 	}
 	e.awaited, e.heldSince = nil, time.Time{}
 
-	identity := e.group.Identity
-	if !open {
-		// On a link of its own, Redis answers it just as it would directly.
-		identity.Kind, e.needs, e.admission = upstream.LoggedOut, e.needs|needLogin, admitted
-		e.become(identity)
+	if open {
+		e.admitWithoutPassword()
 		return
 	}
+	// On a link of its own, Redis answers it just as it would directly.
+	identity := e.group.Identity
+	identity.Kind, e.needs, e.admission = upstream.LoggedOut, e.needs|needLogin, admitted
+	e.become(identity)
+}
+
+func (e *errand) admitWithoutPassword() {
+	identity := e.group.Identity
 	identity.Kind, e.needs = upstream.Anonymous, e.needs&^needLogin
 	e.become(identity)
 	switch {
@@ -166,6 +171,43 @@ func (e *errand) admit(*request) {
 	default:
 		e.admission = admitted
 	}
+}
+
+// submitLoggedOut lets Redis reject a request. It starts no tunnel and keeps no
+// state, so that no password can reach Redis without the proxy knowing.
+func (s *Session) submitLoggedOut(r *request) bool {
+	if r.spec.Role == command.RolePlain {
+		return s.sendAsItCame(r)
+	}
+	s.startErrand(r.clone(), func(e *errand, r *request) {
+		if e.ask(e.clientLink(needLogin), resp.Command("HELLO")).IsError() {
+			for !e.followRoutes() || !e.sendAsItCame(r) {
+				e.pause()
+			}
+		} else if e.admitWithoutPassword(); e.admission == admitted { // Redis has dropped its password
+			e.forward(r)
+		} else {
+			e.replyError(passwordRequiredText)
+		}
+	})
+	return true
+}
+
+// sendAsItCame leaves an inline request inline, since the limits before login apply only to a multibulk.
+func (s *Session) sendAsItCame(r *request) bool {
+	link := s.linkFor(r, s.keyless(), needLogin)
+	if link == nil {
+		return s.unserved(r)
+	}
+	b, wire := s.begin(link, s.keyless()), r.Raw
+	if r.Line != nil {
+		wire = r.Line
+	}
+	s.count(r)
+	s.appendRequest(r.Raw, r.spec.Flags)
+	b.Replies = 1
+	s.send(b, wire)
+	return true
 }
 
 // remote reports whether the client may be on another host, and is not trusted for that.

@@ -63,7 +63,7 @@ func (s *Session) submitToCluster(r *request) bool {
 	if link := s.subscribedLink(); link != nil && !r.spec.AllowedWhileSubscribed() || link != nil && r.spec.Role == command.RolePlain {
 		return s.sendPlain(r, s.targetOn(link)) // that connection knows how to answer a subscriber
 	}
-	if s.loggedOut() && !carriesPassword(r) && r.spec.Role != command.RoleReset || !r.spec.Accepts(len(r.Args)) {
+	if !r.spec.Accepts(len(r.Args)) {
 		return s.sendPlain(r, s.keyless()) // Redis rejects it
 	}
 	switch r.spec.Spread {

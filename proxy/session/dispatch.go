@@ -149,8 +149,8 @@ func (s *Session) submit(r *request) bool {
 		return s.quit(r)
 	case s.txn != nil && r.spec.Role != command.RoleReset:
 		return s.submitInTransaction(r)
-	case r.Line != nil && s.loggedOut() && r.spec.Role == command.RolePlain:
-		return s.sendLine(r)
+	case s.loggedOut() && r.spec.Role != command.RoleAuth && r.spec.Role != command.RoleHello && r.spec.Role != command.RoleReset:
+		return s.submitLoggedOut(r)
 	case s.routes.Cluster:
 		return s.submitToCluster(r)
 	case r.spec.Role == command.RolePlain:
@@ -179,20 +179,6 @@ func (s *Session) sendPlain(r *request, to target) bool {
 	if alone {
 		s.seal()
 	}
-	return true
-}
-
-// sendLine leaves an inline request as it is, since the limits before login apply only to a multibulk.
-func (s *Session) sendLine(r *request) bool {
-	link := s.linkFor(r, s.keyless(), needLogin)
-	if link == nil {
-		return s.unserved(r)
-	}
-	b := s.begin(link, s.keyless())
-	s.count(r)
-	s.appendRequest(r.Raw, r.spec.Flags)
-	b.Replies = 1
-	s.send(b, r.Line)
 	return true
 }
 

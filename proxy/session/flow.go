@@ -18,12 +18,18 @@ const (
 	windowBytes = 4 << 20
 
 	maxSharedInFlightBytes = 1 << 20
+	maxSharedBacklog       = 4 << 20
+	maxOwnInFlight         = 8192
 	maxOwnInFlightBytes    = 4 << 20
+	// maxBufferedBeforeLogin is above what pausing lets a well-behaved client reach.
+	maxBufferedBeforeLogin = 4 << 20
 
 	// highWater is the backlog at which the side that feeds it has to wait.
 	highWater = 1 << 20
 	// inputHighWater is the undispatched input at which a client is no longer read.
 	inputHighWater = 256 << 10
+	// blockedInputHighWater is higher, since a blocked client's leaving goes unnoticed while it is not read.
+	blockedInputHighWater = 8 << 20
 	// smallReplyBytes is the size up to which holding a reply costs no more than holding its request.
 	smallReplyBytes = 32
 
@@ -49,17 +55,18 @@ type flow struct {
 	pausedLinks []*upstream.Link
 }
 
-// room is how many more requests may go in flight, as far as their number goes.
+// room is how many more requests may go in flight, as far as their number goes. On
+// an own link too, large replies are asked for a few at a time: Redis would stall to build them all.
 func (s *Session) room() int {
-	if len(s.own) > 0 {
-		return maxOwnInFlightBytes
+	if len(s.own) > 0 && s.window == maxWindow {
+		return maxOwnInFlight - s.inFlight
 	}
 	return s.window - s.inFlight
 }
 
 func (s *Session) hasRoom() bool {
 	if len(s.own) > 0 {
-		return s.inFlightBytes < maxOwnInFlightBytes
+		return s.room() > 0 && s.inFlightBytes < maxOwnInFlightBytes
 	}
 	return s.inFlight < s.window && s.inFlightBytes < maxSharedInFlightBytes
 }
@@ -108,7 +115,11 @@ func (s *Session) regulate() {
 	if backlog+waiting <= inputHighWater && !s.restrained() && s.txn == nil {
 		return
 	}
-	if limit := int(s.hub.config.Limits.ClientBuffer); s.buffered() > limit {
+	limit := int(s.hub.config.Limits.ClientBuffer)
+	if s.limits().BeforeLogin {
+		limit = min(limit, maxBufferedBeforeLogin)
+	}
+	if s.buffered() > limit {
 		s.evict(causeClientBuffer, limit)
 		return
 	}
@@ -123,9 +134,11 @@ func (s *Session) regulate() {
 		s.wake()
 	}
 
-	// A blocked client must be read on, or its leaving would go unnoticed.
-	blocked := s.first != nil && s.first.Patience == upstream.Blocking && s.stream == nil
-	if pause := waiting > inputHighWater && !s.starved && !s.congested && !blocked; pause != s.inputPaused {
+	enough := inputHighWater
+	if s.first != nil && s.first.Patience == upstream.Blocking {
+		enough = blockedInputHighWater
+	}
+	if pause := waiting > enough && !s.starved && !s.congested; pause != s.inputPaused {
 		s.inputPaused = pause
 		s.conn.SetPaused(pause)
 	}

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"bytes"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -127,6 +129,9 @@ func (h *Hub) Drain() {
 	h.loop.After(newcomerGrace/4, h.Drain)
 }
 
+// Moved says that the name of node now stands for these addresses, and no longer for one that was dialled.
+func (h *Hub) Moved(node topology.Node, current []netip.Addr) { h.links.Moved(node, current) }
+
 // CountClosed counts a client that the proxy has closed or refused.
 func (h *Hub) CountClosed(cause string) { h.counters.Closed[cause]++ }
 
@@ -208,8 +213,8 @@ func newRequest(raw []byte) *request {
 
 // clone copies a request out of the read buffer.
 func (r *request) clone() *request {
-	c := newRequest(append([]byte(nil), r.Raw...))
-	c.Sloppy = r.Sloppy
+	c := newRequest(bytes.Clone(r.Raw))
+	c.Sloppy, c.Line = r.Sloppy, bytes.Clone(r.Line)
 	return c
 }
 

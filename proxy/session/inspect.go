@@ -118,7 +118,7 @@ func (s *Session) recordOne(action hits.Action, spec *command.Spec, f *rules.Fin
 	hit := hits.Hit{
 		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, DB: db,
 		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON, Served: served,
-		Client: hits.Client{Addr: s.peer(), Name: s.name, Library: s.library, User: s.group.User},
+		Client: hits.Client{Addr: s.peer(), Name: s.shortName(), Library: s.library, User: s.group.User},
 	}
 	if routes := s.hub.links.Routes(); routes.Cluster && !spec.Flags.Has(command.Script) && spec.Spread <= command.SpreadSplitSum {
 		if node := routes.NodeOf(topology.Slot(f.Key)); node >= 0 {

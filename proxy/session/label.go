@@ -7,11 +7,13 @@ import (
 	"github.com/respguard/respguard/internal/resp"
 )
 
-// maxLabelBytes is how much of a library's name or version is kept.
+// maxLabelBytes is how much of a library's name or version is kept, and of a client's name is logged.
 const maxLabelBytes = 256
 
 // label is what a client has called itself.
 type label struct{ name, library, version string }
+
+func (l *label) shortName() string { return l.name[:min(len(l.name), maxLabelBytes)] }
 
 // sendLabel lets Redis judge CLIENT SETNAME or SETINFO, and then takes the
 // label off a link that others will use.

@@ -5,6 +5,8 @@ import "time"
 const (
 	// reportStep is how far a hub's buffers may move before the other loops are told.
 	reportStep = 256 << 10
+	// harmlessBytes is too little to close a client for, however full the proxy is.
+	harmlessBytes = 64 << 10
 	// tidyDelay is how long after a burst spare memory is given up.
 	tidyDelay = 5 * time.Second
 	// tidyBytes is the spare memory that is worth giving up.
@@ -42,7 +44,7 @@ func (h *Hub) reportMemory() {
 // evictWorst closes the one client, on whichever loop, for which the most is buffered.
 func (p *Process) evictWorst() {
 	var worst *Session
-	most := 0
+	most := harmlessBytes
 	p.Visit(func(h *Hub) {
 		for _, s := range h.sessions {
 			if n := s.buffered(); n > most {

@@ -116,6 +116,9 @@ func (e *errand) sendProbes(run *probeRun, routes *topology.Map) {
 		group, leave := e.visitDB(run.db)
 		defer leave()
 		link, err = e.tryShared(group, node)
+		if rejected := upstream.Rejection(err); rejected != nil && rejected.Step == upstream.StepSelect {
+			link, err = e.tryShared(e.group, node) // the queued SELECT will fail too
+		}
 	}
 	if err != nil {
 		for _, i := range run.indexes {

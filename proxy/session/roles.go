@@ -87,8 +87,13 @@ func (s *Session) sendBlocking(r *request, to target) bool {
 
 // A half-close cuts off what follows a call, which must still run if the call does not
 // block. So the call must first have gone unanswered for a while: for longer if
-// the link holds state, since the rest could not go on on another.
-const blockedCallGrace, blockedCallGraceWithState = 25 * time.Millisecond, 250 * time.Millisecond
+// the link holds state, since the rest could not go on on another, and for longer
+// still if it is an unknown command, since those seldom block.
+const (
+	blockedCallGrace          = 25 * time.Millisecond
+	blockedCallGraceWithState = 250 * time.Millisecond
+	unknownCallGrace          = 10 * time.Second
+)
 
 // cancelBlockedCall passes the end of the client's input on to a blocked call.
 // Redis then either has answered it, or drops it without popping anything.
@@ -97,16 +102,23 @@ func (s *Session) cancelBlockedCall() {
 	if b == nil || b.link == nil || b.Patience != upstream.Blocking || b.bytes > 0 || s.congested {
 		return
 	}
+	allSent, unknown := s.starved && s.errand == nil, b.then != nil
 	wait := blockedCallGrace
-	if s.needs != 0 || b.then != nil {
+	if unknown && !allSent {
+		wait = unknownCallGrace
+	} else if unknown || s.needs != 0 {
 		wait = blockedCallGraceWithState
 	}
 	wait -= s.hub.loop.Now().Sub(s.advanced)
-	if isLast := b.next == nil && s.starved && s.errand == nil; isLast && b.then == nil || wait <= 0 {
+	if b.next == nil && allSent && !unknown || wait <= 0 {
 		s.holding = true
 		b.link.CloseWrite()
-	} else {
-		s.hub.loop.After(wait, s.wake)
+	} else if !s.alarmSet {
+		s.alarmSet = true
+		s.hub.loop.After(min(wait, blockedCallGrace), func() {
+			s.alarmSet = false
+			s.wake()
+		})
 	}
 }
 

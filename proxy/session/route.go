@@ -142,6 +142,11 @@ func (s *Session) linkAt(node int, lane upstream.Lane, own need) *upstream.Link 
 	if !s.usable(link) || busy != nil && busy != link {
 		return nil
 	}
+	// What waits in a client's input can be paused and counted against it. In a shared link it cannot.
+	if busy == nil && link.Buffered() > maxSharedBacklog {
+		link.Notify(s.wake)
+		return nil
+	}
 	return link
 }
 

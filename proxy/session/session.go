@@ -76,6 +76,8 @@ type intake struct {
 	holding bool
 	// ended: no more input will be taken.
 	ended bool
+	// alarmSet: a timer will look at a blocked call again.
+	alarmSet bool
 	// cutOff: a request has been dispatched since the shutdown began.
 	cutOff      bool
 	lastCommand int
@@ -250,7 +252,7 @@ func (s *Session) logClosed(cause string, fields ...zap.Field) {
 	s.hub.CountClosed(cause)
 	fields = append(fields, zap.String("client", s.peer()), zap.String("user", printable(s.group.User)))
 	if s.name != "" {
-		fields = append(fields, zap.String("client_name", printable(s.name)))
+		fields = append(fields, zap.String("client_name", printable(s.shortName())))
 	}
 	s.hub.warn("client closed", cause, fields...)
 }

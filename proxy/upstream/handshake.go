@@ -116,7 +116,8 @@ func (h *handshake) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 func (*handshake) OnLost() {}
 
 func (l *Link) becomeReady() {
-	l.state, l.active = ready, l.group.pool.loop.Now()
+	l.state, l.readyAt = ready, l.group.pool.loop.Now()
+	l.active = l.readyAt
 	l.group.pool.reached(l)
 	l.group.connected(l)
 	l.wakeWaiters()

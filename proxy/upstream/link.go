@@ -61,14 +61,15 @@ type Link struct {
 	lane   Lane
 	tenant Tenant
 	err    error
-	// waiters are told once the link is ready or has failed.
+	// waiters are told once the link is ready, has drained or has failed.
 	waiters []func()
 
 	first, last *Call
 	scanner     resp.ReplyScanner
 	pushes      pushReader
 	// active is when it last got bytes, began to wait for some, or was put aside.
-	active time.Time
+	active  time.Time
+	readyAt time.Time
 
 	paused   bool
 	name     string
@@ -103,7 +104,7 @@ func (l *Link) Local() bool {
 	return !peer.IsValid() || peer.Addr().IsLoopback()
 }
 
-// Notify calls wake once the link, which is on its way, is ready or has failed.
+// Notify calls wake once the link fails, becomes ready, or, being ready, has written some of what is Buffered.
 func (l *Link) Notify(wake func()) { l.waiters = append(l.waiters, wake) }
 
 // Send queues call and writes its requests.
@@ -246,6 +247,9 @@ func (l *Link) OnEnd(cause error) { l.fail(cause) }
 func (l *Link) OnDrained() {
 	if l.tenant != nil {
 		l.tenant.OnLinkDrained()
+	}
+	if l.state == ready && len(l.waiters) > 0 {
+		l.wakeWaiters()
 	}
 }
 

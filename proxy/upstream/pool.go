@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -26,6 +27,9 @@ const (
 	maxEmptyGroups = 64
 	// demotionGrace is how long replies are awaited from a node that is no longer a primary.
 	demotionGrace = 500 * time.Millisecond
+
+	// replicaRedial is how often the name is tried again while it leads to a replica.
+	replicaRedial = time.Second
 
 	firstBackoff, longestBackoff = 10 * time.Millisecond, 250 * time.Millisecond
 )
@@ -153,13 +157,32 @@ func (p *Pool) abandon(node topology.Node, borrowedToo bool) {
 	}
 }
 
-// noteError leaves a primary that has become a replica: behind the same name there may be a new one.
+// Moved follows a name that now stands for other addresses, or one client's
+// commands would be split between two servers. Borrowed links serve out their client.
+func (p *Pool) Moved(node topology.Node, current []netip.Addr) {
+	for link := range p.links {
+		if link.Node != node || link.conn == nil || slices.Contains(current, link.conn.Peer().Addr()) {
+			continue
+		}
+		link.spent = true
+		if !link.Ready() {
+			link.fail(ErrNotPrimary)
+		} else if link.use != Borrowed {
+			link.Retire()
+		}
+	}
+	for _, g := range p.groups {
+		g.anchor()
+	}
+}
+
+// noteError leaves a replica that is sent writes: behind the same name there may now be a primary.
 func (l *Link) noteError() {
-	if !l.Server.Primary || !bytes.HasPrefix(l.scanner.ErrorText, []byte("READONLY You can't write against a read only")) {
+	pool := l.group.pool
+	justDialled := !l.Server.Primary && pool.loop.Now().Sub(l.readyAt) < replicaRedial
+	if justDialled || l.spent || !bytes.HasPrefix(l.scanner.ErrorText, []byte("READONLY You can't write against a read only")) {
 		return
 	}
-	l.Server.Primary = false
-	pool := l.group.pool
 	pool.host.Stale()
 	if l.use == Borrowed {
 		// Its client keeps its state, gets the error, and reconnects as it would to Redis.
