@@ -136,7 +136,8 @@ func (p pattern) segment(s []byte, seen class) pattern {
 		return p
 	}
 	from, to, hexRun := -1, -1, -1
-	for start, end := 0, 0; start < len(s); start = end + 1 {
+	var end int
+	for start := 0; start < len(s); start = end + 1 {
 		seen = 0
 		for end = start; end < len(s) && classes[s[end]] != joiner; end++ {
 			seen |= classes[s[end]]

@@ -110,13 +110,14 @@ func (s *Servers) Scan(ctx context.Context, options ScanOptions, collector *repo
 	if sc.measurer.MemoryForbidden() {
 		notes = append(notes, "The server forbids MEMORY USAGE: bytes are known only for strings, and collections are judged by their elements alone.")
 	}
+	err = errors.Join(failures...)
 	if sc.refused > 0 {
-		failures = append(failures, fmt.Errorf("%s could not be measured: %w", report.Count(sc.refused, "key"), sc.refusal))
+		err = errors.Join(err, fmt.Errorf("%s could not be measured: %w", report.Count(sc.refused, "key"), sc.refusal))
 	}
 	if unserved := s.Layout.UnservedSlots; unserved > 0 {
-		failures = append(failures, fmt.Errorf("the Cluster has no primary for %s", report.Count(int64(unserved), "slot")))
+		err = errors.Join(err, fmt.Errorf("the Cluster has no primary for %s", report.Count(int64(unserved), "slot")))
 	}
-	return notes, cmp.Or(ctx.Err(), errors.Join(failures...))
+	return notes, cmp.Or(ctx.Err(), err)
 }
 
 func (sc *scan) database(ctx context.Context, d *Database, limiter *rate.Limiter, row int) error {

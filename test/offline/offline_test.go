@@ -150,6 +150,25 @@ func TestScanAndRDBFeedPurge(t *testing.T) {
 	}
 }
 
+func TestTheProxysReportFeedsPurge(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{})
+	const fill = `redis.call('SET', 'small', 1) for i = 1, 10001 do redis.call('HSET', 'cart\255', i, i) end return 1`
+	script(t, server, fill)
+	client := proxy.Dial()
+	client.Do("HGETALL", "cart\xff")
+	client.Do("KEYS", "small") // a hit, but on a pattern
+	for _, format := range []string{"json", "csv"} {
+		var file string
+		harness.Eventually(t, "both hits are reported", func() bool {
+			file = run(t, nil, 0, words("report", "http://"+proxy.Admin, "--format", format))
+			return strings.Contains(file, "HGETALL") && strings.Contains(file, "small")
+		})
+		script(t, server, fill)
+		run(t, strings.NewReader(file), 0, words("purge", server.Addr, "--from", "-", "--yes"), `Removed cart\xff`, "1 of 1 key")
+	}
+}
+
 func TestPurgeActsOnlyWhenConfirmed(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
