@@ -13,6 +13,7 @@ import (
 
 	"github.com/respguard/respguard/bench/results"
 	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/test/harness"
 )
 
 func bench(t *testing.T, args ...string) string {
@@ -31,7 +32,7 @@ func quick(args ...string) []string {
 func TestComparesSavesAndRendersAgain(t *testing.T) {
 	dir := t.TempDir()
 	saved, page := filepath.Join(dir, "run.json"), filepath.Join(dir, "page.md")
-	shown := bench(t, quick("get-p256", "multi", "blpop", "pubsub", "exemptions-get", "--json", saved)...)
+	shown := bench(t, quick("get-p256", "multi", "blpop", "pubsub", "exemptions-get", "--respguard", harness.Binary(t), "--json", saved)...)
 
 	report, err := results.Read([]string{saved})
 	if err != nil || len(report.Rows) != 5 {
