@@ -2,6 +2,7 @@ package hits
 
 import (
 	"cmp"
+	"hash/maphash"
 	"time"
 
 	"go.uber.org/zap"
@@ -33,19 +34,23 @@ const (
 	byRule // always allowed: there are only a few
 )
 
-// lineID holds what hits must share to be summed in one line.
-type lineID struct {
+// source is what hits must share, apart from a name, to be summed in one line.
+type source struct {
 	Label
 	command string
-	name    string // the key or its pattern
 	db      int
 	sender  senderID
 	host    string
 }
 
+// lineID is a keyed hash of a source and a name: much cheaper to look up than
+// their strings, and too wide to collide among a few hundred lines.
+type lineID uint64
+
 // line stands for a log line that has been written, and its repeats since.
 type line struct {
-	latest  Hit // without its Key
+	latest  Hit    // without its Key
+	name    string // the key or its pattern
 	kind    Kind
 	pending uint64
 	due     time.Time
@@ -64,10 +69,14 @@ type hitLog struct {
 	names   namer
 	sets    [classes][byRule + 1]lineSet
 	pending bool // some line has repeats to write
+
+	seed       maphash.Seed
+	source     source // of the latest hit
+	sourceHash uint64
 }
 
 func newHitLog(logger *zap.Logger, names namer) *hitLog {
-	l := &hitLog{logger: logger, names: names}
+	l := &hitLog{logger: logger, names: names, seed: maphash.MakeSeed()}
 	for c := range l.sets {
 		for d := range l.sets[c] {
 			l.sets[c][d] = lineSet{lines: map[lineID]*line{}, allowance: rate.NewLimiter(rate.Every(newLineEvery), newLinesAtOnce)}
@@ -77,15 +86,14 @@ func newHitLog(logger *zap.Logger, names namer) *hitLog {
 }
 
 // add logs a row's first hit if it is new, and keeps the others for later.
-func (l *hitLog) add(r *row, key subject, pattern, host string, now time.Time) {
-	id := lineID{
-		Label: Label{r.Rule, r.Action}, command: r.Command, name: key.name, db: r.DB,
-		sender: senderID{r.Client.Name, r.Client.Library, r.Client.User}, host: host,
+func (l *hitLog) add(r *row, kind Kind, pattern []byte, host string, now time.Time) {
+	// Hits come in runs from one client.
+	from := source{Label{r.Rule, r.Action}, r.Command, r.DB, senderID{r.Client.Name, r.Client.Library, r.Client.User}, host}
+	if from != l.source {
+		l.source, l.sourceHash = from, maphash.Comparable(l.seed, from)
 	}
-	for _, d := range [...]detail{byKey, byPattern} {
-		if d == byPattern {
-			id.name = pattern
-		}
+	for d, name := range [...][]byte{byKey: r.Key, byPattern: pattern} {
+		id := lineID(l.sourceHash ^ maphash.Bytes(l.seed, name))
 		set := &l.sets[r.Action.class()][d]
 		ln := set.lines[id]
 		if ln == nil && !set.admits(now) {
@@ -94,20 +102,21 @@ func (l *hitLog) add(r *row, key subject, pattern, host string, now time.Time) {
 		repeats := r.count
 		if ln == nil || ln.lapsed(now) {
 			ln = set.open(id, now)
-			l.write(&r.Hit, zap.String("key", l.names.key(key.name, key.kind)), 1)
+			ln.name, ln.kind = string(name), kind
+			l.write(&r.Hit, l.nameField(byKey, string(r.Key), kind), 1)
 			repeats--
 		}
-		ln.latest, ln.kind = r.Hit, key.kind
+		ln.latest = r.Hit
 		ln.latest.Key = nil
 		l.repeat(ln, repeats)
 		return
 	}
-	l.addUnnamed(id.Label, r.count, now)
+	l.addUnnamed(from.Label, r.count, now)
 }
 
 // addUnnamed counts hits of which the log can tell only the rule and action.
 func (l *hitLog) addUnnamed(label Label, count uint64, now time.Time) {
-	set, id := &l.sets[label.Action.class()][byRule], lineID{Label: label}
+	set, id := &l.sets[label.Action.class()][byRule], lineID(maphash.Comparable(l.seed, label))
 	ln := set.lines[id]
 	if ln == nil || ln.lapsed(now) {
 		ln = set.open(id, now)
@@ -126,9 +135,9 @@ func (l *hitLog) flush(now time.Time, all bool) {
 	l.pending = false
 	for c := range l.sets {
 		for d := range l.sets[c] {
-			for id, ln := range l.sets[c][d].lines {
+			for _, ln := range l.sets[c][d].lines {
 				if ln.pending > 0 && (all || !now.Before(ln.due)) {
-					l.write(&ln.latest, l.nameField(detail(d), id.name, ln.kind), ln.pending)
+					l.write(&ln.latest, l.nameField(detail(d), ln.name, ln.kind), ln.pending)
 					ln.wait = min(2*ln.wait, longestRepeat)
 					ln.pending, ln.due = 0, now.Add(ln.wait)
 				}

@@ -15,17 +15,17 @@ type namer struct {
 // key returns a name as text, or its pattern if names are redacted.
 func (n namer) key(name string, kind Kind) string {
 	if n.redact {
-		name = patternOf(name, kind)
+		name = string(appendPattern(nil, []byte(name), kind))
 	}
 	return keyname.Text(name)
 }
 
-// patternOf returns the glob that a name is grouped under.
-func patternOf(name string, kind Kind) string {
+// appendPattern appends the glob that a name is grouped under.
+func appendPattern(dst, name []byte, kind Kind) []byte {
 	if kind == KindScript {
-		return name
+		return append(dst, name...)
 	}
-	return keyname.Pattern(name)
+	return keyname.AppendPattern(dst, name)
 }
 
 // kinds finds what a hit's Key is the name of.

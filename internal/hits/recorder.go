@@ -58,6 +58,7 @@ type Recorder struct {
 	newKeys  [classes]*rate.Limiter
 	log      *hitLog
 	traffic  traffic
+	pattern  []byte // scratch
 }
 
 // NewRecorder returns a recorder, which needs Run to log anything.
@@ -66,6 +67,7 @@ func NewRecorder(options Options) *Recorder {
 	r := &Recorder{
 		options: options, names: names, kinds: newKinds(), instance: rand.Text(), since: time.Now(), now: time.Now,
 		wake: make(chan struct{}, 1), wanted: make(chan struct{}, 1), log: newHitLog(options.Logger, names),
+		traffic: traffic{seed: maphash.MakeSeed()},
 	}
 	for c := range classes {
 		r.keys[c] = newTable[subject, record](maxKeys)
@@ -170,17 +172,17 @@ func (r *Recorder) add(row *row, now time.Time) {
 	c, host := row.Action.class(), hostOf(row.Client.Addr)
 	worth := func(rec *record) float64 { return rec.worth(now) }
 
-	key := subject{string(row.Key), row.DB, r.kinds.of(&row.Hit)}
-	rec := r.keys[c].index[key]
-	pattern := key
+	kind := r.kinds.of(&row.Hit)
+	rec := r.keys[c].index[subject{string(row.Key), row.DB, kind}]
 	if rec != nil {
-		pattern.name = rec.pattern
+		r.pattern = append(r.pattern[:0], rec.pattern...)
 	} else {
-		pattern.name = patternOf(key.name, key.kind)
+		r.pattern = appendPattern(r.pattern[:0], row.Key, kind)
 	}
 
-	group := r.patterns[c].index[pattern]
+	group := r.patterns[c].index[subject{string(r.pattern), row.DB, kind}]
 	if group == nil {
+		pattern := subject{string(r.pattern), row.DB, kind}
 		group = r.patterns[c].insert(pattern, worth)
 		group.subject, group.pattern = pattern, pattern.name
 	}
@@ -190,6 +192,7 @@ func (r *Recorder) add(row *row, now time.Time) {
 	group.seeLargest(&row.Hit)
 
 	if rec == nil && (standsOut || r.newKeys[c].AllowN(now, 1)) {
+		key := subject{string(row.Key), row.DB, kind}
 		rec = r.keys[c].insert(key, worth)
 		rec.subject, rec.pattern = key, group.name
 	}
@@ -199,5 +202,5 @@ func (r *Recorder) add(row *row, now time.Time) {
 		row.Type = cmp.Or(row.Type, rec.keyType)
 		r.wantLookup(rec)
 	}
-	r.log.add(row, key, group.name, host, now)
+	r.log.add(row, kind, r.pattern, host, now)
 }

@@ -17,7 +17,7 @@ const (
 	// What one tap holds between two collections.
 	maxBatchRows     = 4096      // per class
 	maxBatchKeyBytes = 512 << 10 // per class
-	maxBatchSamples  = 64
+	maxBatchSamples  = 16
 	recentSlots      = 1024
 )
 

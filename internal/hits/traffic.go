@@ -2,6 +2,7 @@ package hits
 
 import (
 	"cmp"
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ const (
 	maxSampled    = 1024             // keys, and patterns, in a window
 	minSamples    = 3                // fewer are chance
 	maxListed     = 20
+	seenOnceSlots = 4096
 )
 
 // HotKey is a key that takes many commands. Its figures are estimates.
@@ -37,6 +39,11 @@ type MissPattern struct {
 // traffic estimates hot keys and miss patterns from samples.
 type traffic struct {
 	current, previous *window
+	seed              maphash.Seed
+	// seenOnce has fingerprints of sampled keys. Most are never sampled again,
+	// and are spared the cost of a place in the table.
+	seenOnce [seenOnceSlots]uint16
+	pattern  []byte // scratch
 }
 
 type window struct {
@@ -77,30 +84,48 @@ func (t *traffic) add(b *batch, now time.Time) {
 	for i := range b.samples {
 		s := &b.samples[i]
 		w.commands += weight
-		name := string(s.key)
-		key := count(&w.keys, subject{name, s.db, KindKey}, weight, s.read)
-		key.command = s.command
-		key.samples++
+		t.addKey(s, weight)
 		if s.read {
-			pattern := count(&w.patterns, subject{keyname.Pattern(name), s.db, KindKey}, weight, s.miss)
-			if s.miss {
-				pattern.samples++
-			}
+			t.addRead(s, weight)
 		}
 	}
 }
 
-func count(t *table[subject, sampled], id subject, weight float64, inPart bool) *sampled {
-	s := t.index[id]
-	if s == nil {
-		s = t.insert(id, func(s *sampled) float64 { return s.whole })
+func (t *traffic) addKey(s *sample, weight float64) {
+	key := t.current.keys.index[subject{string(s.key), s.db, KindKey}]
+	if key == nil {
+		hash := maphash.Bytes(t.seed, s.key)
+		if seen, fingerprint := &t.seenOnce[hash%seenOnceSlots], uint16(hash>>48); *seen != fingerprint {
+			*seen = fingerprint
+			return
+		}
+		key = t.current.keys.insert(subject{string(s.key), s.db, KindKey}, (*sampled).worth)
 	}
+	key.add(weight, s.read)
+	key.command = s.command
+	key.samples++
+}
+
+func (t *traffic) addRead(s *sample, weight float64) {
+	t.pattern = keyname.AppendPattern(t.pattern[:0], s.key)
+	pattern := t.current.patterns.index[subject{string(t.pattern), s.db, KindKey}]
+	if pattern == nil {
+		pattern = t.current.patterns.insert(subject{string(t.pattern), s.db, KindKey}, (*sampled).worth)
+	}
+	pattern.add(weight, s.miss)
+	if s.miss {
+		pattern.samples++
+	}
+}
+
+func (s *sampled) add(weight float64, inPart bool) {
 	s.whole += weight
 	if inPart {
 		s.part += weight
 	}
-	return s
 }
+
+func (s *sampled) worth() float64 { return s.whole }
 
 func (t *traffic) estimates(names namer, now time.Time) ([]HotKey, []MissPattern) {
 	hot, misses := []HotKey{}, []MissPattern{}
