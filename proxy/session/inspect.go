@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"time"
 
@@ -48,6 +49,9 @@ func (b *batch) inspect(scanner *resp.ReplyScanner) {
 	if b.kind == wholeTransaction && b.Replies == 0 && shape.Type != '-' {
 		b.inspectExec(shape)
 		return
+	}
+	if shape.Type == '-' && len(s.own) > 0 && bytes.HasPrefix(scanner.ErrorText, []byte("ERR Protocol error")) {
+		s.needs |= needState // Redis now closes the link, and the client goes with it
 	}
 	isBig := shape.Type != '-' && scanner.Big.Holds(shape)
 	if shape.Type != '-' && !isBig && !b.sampled {
