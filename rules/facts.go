@@ -69,7 +69,7 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 func (f *facts) content() int64 {
 	const (
 		elementOverhead = 32      // in a hash table
-		nodeOverhead    = 512     // at most, in a list or a stream
+		nodeOverhead    = 1 << 10 // at most, in a list or a stream
 		largeElement    = 8 << 10 // has an allocation to itself in every type
 	)
 	if f.length <= 0 {
