@@ -17,13 +17,19 @@ import (
 var linkKeepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
 
 func (l *loop) Dial(node topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
+	last := l.names[node]
 	go func() {
 		fd, peer, layer, err := l.server.connect(node)
+		var current []netip.Addr
+		if err == nil && last.mayHaveMoved(peer.Addr()) {
+			current = l.server.lookUp(node)
+		}
 		l.Post(func() {
 			if err != nil {
 				done(nil, err)
 				return
 			}
+			l.followName(node, peer.Addr(), current)
 			s, err := l.adopt(fd, linkSide, peer, layer)
 			if err != nil {
 				done(nil, err)

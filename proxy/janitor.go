@@ -1,13 +1,20 @@
 package proxy
 
 import (
+	"math"
+	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
 )
 
-// janitorSlack is the unused memory that is not worth a collection.
-const janitorSlack = 8 << 20
+const (
+	// janitorSlack is the unused memory that is not worth a collection.
+	janitorSlack = 8 << 20
+	// runtimeBytes is room for what Go counts against its memory limit beside the heap.
+	runtimeBytes = 32 << 20
+)
 
 // janitor gives memory back to the system after a burst. Left alone, an idle Go
 // process collects every two minutes and releases more slowly still.
@@ -30,10 +37,34 @@ func (j *janitor) returnMemory(bufferedBytes int64) {
 	}()
 }
 
+// paceCollector keeps garbage from multiplying limits.total_buffer, until the
+// server stops. Left alone, Go lets the heap double between collections.
+//
+// The memory limit is set anew after each collection, and always leaves room
+// above what is in use, so it cannot make the collector run without pause.
+func (s *Server) paceCollector() {
+	if os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	select {
+	case <-s.done:
+		debug.SetMemoryLimit(math.MaxInt64)
+	default:
+		inUse := sumOf("/gc/heap/live:bytes", "/memory/classes/heap/unused:bytes", "/memory/classes/heap/stacks:bytes")
+		debug.SetMemoryLimit(max(int64(s.Config().Limits.TotalBuffer), inUse+inUse/4) + runtimeBytes)
+		runtime.AddCleanup(new(*Server), (*Server).paceCollector, s)
+	}
+}
+
 func heldBytes() int64 {
-	samples := []metrics.Sample{
-		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"},
-		{Name: "/memory/classes/heap/unused:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
+	return sumOf("/memory/classes/heap/objects:bytes", "/memory/classes/heap/free:bytes",
+		"/memory/classes/heap/unused:bytes", "/memory/classes/heap/stacks:bytes")
+}
+
+func sumOf(names ...string) int64 {
+	samples := make([]metrics.Sample, len(names))
+	for i, name := range names {
+		samples[i].Name = name
 	}
 	metrics.Read(samples)
 	var sum uint64

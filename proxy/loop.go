@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/session"
 )
 
@@ -43,6 +44,7 @@ type loop struct {
 	now     time.Time
 	events  int // counts events, to tell how busy the loop is
 	sockets int
+	names   map[topology.Node]resolution
 
 	plain, cipher []byte // the read buffers of all sockets
 	pieces        [][]byte
@@ -63,6 +65,7 @@ func newLoop(server *Server) (*loop, error) {
 		return nil, fmt.Errorf("open an event loop: %w", err)
 	}
 	l := &loop{server: server, poller: poller, now: time.Now(), plain: make([]byte, readBytes), pieces: make([][]byte, 0, 16)}
+	l.names = map[topology.Node]resolution{}
 	l.endOfBatch = func(any) error {
 		l.finishBatch()
 		return nil

@@ -130,6 +130,7 @@ func (s *Server) Counters() *metrics.Counters {
 // timeouts.shutdown to reach a command boundary.
 func (s *Server) Run(ctx context.Context) error {
 	defer s.release()
+	s.paceCollector()
 	loops, failed := errgroup.WithContext(context.WithoutCancel(ctx))
 	for _, l := range s.loops {
 		loops.Go(l.run)

@@ -110,7 +110,9 @@ func TestCertificateIsNotLent(t *testing.T) {
 					t.Errorf("a remote client wrote after %s", login)
 				}
 			}
-			harness.WaitStat(t, server, "cmdstat_set:calls=", 0)
+			if writes := harness.Stat(t, server, "cmdstat_set:calls="); writes != 0 {
+				t.Errorf("Redis ran %d writes", writes)
+			}
 		})
 	}
 }

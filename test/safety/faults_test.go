@@ -248,9 +248,10 @@ func TestBlockedClientThatLeavesPopsNothing(t *testing.T) {
 
 func TestWritesOfAClientThatLeavesDuringAStallAllRun(t *testing.T) {
 	t.Parallel()
-	server, p := harness.Front(t, harness.Options{})
+	server, p := harness.Front(t, harness.Options{}, "--rename-command", "APPEND", "MODULE.ADD")
 	for name, first := range map[string]string{"plain": "PING", "unknown": "MODULE.ADD k v", "probed": "HGETALL h"} {
-		c := served(t, p)
+		c := p.Dial()
+		harness.Must(t, c, first) // so that its link is open
 		server.Freeze()
 		c.Write(harness.Pipeline(first + strings.Repeat(" ; INCR "+name, 500) + " ; SELECT 0 ; INCR " + name))
 		c.CloseWrite()

@@ -158,6 +158,13 @@ func descriptors(t testing.TB, p *harness.Proxy) int {
 	return len(entries)
 }
 
+// writeFile replaces a file in one step.
+func writeFile(t testing.TB, path, text string) {
+	t.Helper()
+	check(t, os.WriteFile(path+".new", []byte(text), 0o600))
+	check(t, os.Rename(path+".new", path))
+}
+
 func freeAddr(t testing.TB) string { return fmt.Sprintf("127.0.0.1:%d", redistest.FreePort(t)) }
 
 // runUnder makes the harness start the binary from a shell that has first run setUp.

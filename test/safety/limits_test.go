@@ -5,6 +5,7 @@ package safety
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
@@ -74,6 +75,22 @@ func TestTotalCapClosesTheWorstAlone(t *testing.T) {
 	p.WaitMetric(0, "respguard_buffered_bytes")
 }
 
+func TestTotalCapBoundsResidentMemory(t *testing.T) {
+	t.Parallel()
+	const limit = 128 * mib
+	_, p := harness.Front(t, harness.Options{Plain: true, Threads: 2, Config: "limits: {client_buffer: 16MiB, total_buffer: 128MiB}"})
+	bystander := served(t, p)
+	idle := p.RSS()
+	for i := range 40 {
+		hoard(t, p, []int{7, 15, 20}[i%3])
+	}
+	if p.Metric("respguard_clients_closed_total", `cause="total_buffer"`) == 0 {
+		t.Fatal("the cap was never reached")
+	}
+	harness.Expect(t, bystander, "PING", pong)
+	expectPeakUnder(t, p, idle+limit*9/4)
+}
+
 func TestTotalCapSparesSmallClientsOfAFrozenRedis(t *testing.T) {
 	t.Parallel()
 	const writers, limit = 60, 16 * mib
@@ -118,8 +135,13 @@ func TestClientThatHasNotLoggedInCannotFillMemory(t *testing.T) {
 	c.Write("GET k\r\n")
 	expectReply(t, c, "-NOAUTH Authentication required.\r\n")
 	// It reads none of its errors. The proxy may close it, or stop reading it.
-	writeInBackground(c.NetConn, strings.Repeat(redistest.Encode("GET", "k"), 50_000), 60)
-	waitUntilStill(t, p)
+	requests := []byte(strings.Repeat(redistest.Encode("GET", "k"), 50_000))
+	for range 100 {
+		check(t, c.NetConn.SetWriteDeadline(time.Now().Add(3*time.Second)))
+		if _, err := c.NetConn.Write(requests); err != nil {
+			break
+		}
+	}
 	expectPeakUnder(t, p, 80*mib)
 	harness.Expect(t, p.Dial(), "AUTH secret ; PING", ok, pong)
 }

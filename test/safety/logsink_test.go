@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
@@ -20,8 +21,9 @@ func frontWithLogPipe(t *testing.T) (*harness.Proxy, *os.File) {
 	pipe := filepath.Join(t.TempDir(), "log")
 	check(t, syscall.Mkfifo(pipe, 0o600))
 	runUnder(t, fmt.Sprintf("exec 2>'%s'", pipe))
-	p := &harness.Proxy{Addr: freeAddr(t), Admin: freeAddr(t)}
-	p.Process = harness.Spawn(t, "serve", "--upstream", redistest.Start(t).Addr, "--listen", p.Addr, "--admin", p.Admin, "--threads", "1")
+	p := &harness.Proxy{Addr: freeAddr(t), Admin: freeAddr(t), ConfigPath: filepath.Join(t.TempDir(), "respguard.yml")}
+	writeFile(t, p.ConfigPath, "rules: {big_value: {max_bytes: 1KiB}}\n")
+	p.Process = harness.Spawn(t, "serve", "--config", p.ConfigPath, "--upstream", redistest.Start(t).Addr, "--listen", p.Addr, "--admin", p.Admin)
 	sink, err := os.Open(pipe)
 	check(t, err)
 	t.Cleanup(func() { _ = sink.Close() })
@@ -34,19 +36,33 @@ func frontWithLogPipe(t *testing.T) (*harness.Proxy, *os.File) {
 	return nil, nil
 }
 
-// logUntilLinesDrop has commands refused, each with a line of its own, and checks that clients are served all along.
+// logUntilLinesDrop checks that a client is served all the while. Lines come at a
+// limited rate, so it takes long, unprintable keys and a few seconds to fill the queue.
 func logUntilLinesDrop(t *testing.T, p *harness.Proxy) {
-	c, sent := served(t, p), 0
+	c, rounds := served(t, p), 0
 	defer c.Close()
-	padding := strings.Repeat("x", 900)
-	harness.Eventually(t, "log lines to be dropped", func() bool {
-		for range 200 {
-			sent++
-			harness.Expect(t, c, fmt.Sprintf("KEYS %d%s* ; INCR n", sent, padding), "-BIGKEY", fmt.Sprintf(":%d\r\n", sent))
+	serve := func() {
+		for i := range 200 {
+			key := fmt.Sprintf("%c%c:%s", 'g'+i%20, 'g'+i/20, strings.Repeat("\x01", kib))
+			c.Write(redistest.Encode("KEYS", key+"*") + redistest.Encode("SET", key, strings.Repeat("v", 2*kib)))
+			if reply := c.ReadRaw(); !strings.HasPrefix(reply, "-BIGKEY") {
+				t.Fatalf("KEYS got %q", reply)
+			}
+			expectReply(t, c, ok)
 		}
+		rounds++
+		harness.Expect(t, c, "INCR n", fmt.Sprintf(":%d\r\n", rounds))
+		malformed := p.Dial() // which the loop itself logs
+		malformed.Write("*x\r\n")
+		expectEnd(t, malformed)
+		malformed.Close()
+	}
+	harness.Eventually(t, "log lines to be dropped", func() bool {
+		serve()
+		time.Sleep(100 * time.Millisecond)
 		return p.Metric("respguard_log_dropped_total") > 0
 	})
-	harness.Expect(t, c, "PING", pong)
+	serve()
 }
 
 func TestStalledLogSinkBlocksNothing(t *testing.T) {

@@ -156,10 +156,15 @@ func TestWritingEverythingBeforeReadingDoesNotDeadlock(t *testing.T) {
 	c.Send("SET", "value", value)
 	expectReply(t, c, ok)
 
-	// The write before HGETALL makes each one need a probe of its own.
-	requests := harness.Pipeline("HSET hash f v ; HGETALL hash ; DEL hash") + strings.Repeat(redistest.Encode("GET", "value"), perRound-3)
-	replies := ":1\r\n*2\r\n" + bulk("f") + bulk("v") + ":1\r\n" + strings.Repeat(bulk(value), perRound-3)
-	check(t, <-writeInBackground(c.NetConn, requests, commands/perRound))
+	// Each hash is new, so each HGETALL needs a probe of its own.
+	var requests strings.Builder
+	gets := strings.Repeat(redistest.Encode("GET", "value"), perRound-2)
+	for i := range commands / perRound {
+		hash := fmt.Sprint("hash:", i)
+		requests.WriteString(redistest.Encode("HSET", hash, "f", "v") + redistest.Encode("HGETALL", hash) + gets)
+	}
+	replies := ":1\r\n*2\r\n" + bulk("f") + bulk("v") + strings.Repeat(bulk(value), perRound-2)
+	check(t, <-writeInBackground(c.NetConn, requests.String(), 1))
 	expectStream(t, c, replies, commands/perRound, 0)
 
 	if probes := p.Metric("respguard_probes_total"); probes < commands/perRound {

@@ -161,8 +161,7 @@ func TestRedisCertificateIsVerified(t *testing.T) {
 func replaceWith(t *testing.T, path, source string) {
 	text, err := os.ReadFile(source)
 	check(t, err)
-	check(t, os.WriteFile(path+".new", text, 0o600))
-	check(t, os.Rename(path+".new", path))
+	writeFile(t, path, string(text))
 }
 
 func TestListenerCertificateReloads(t *testing.T) {
