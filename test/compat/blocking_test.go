@@ -1,6 +1,8 @@
 package compat
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -73,6 +75,7 @@ func TestWaitSpeaksForTheClientsOwnWrites(t *testing.T) {
 			{"WATCH n", "MULTI", "INCR n", "EXEC"},
 			{"RPUSH q job", "BLPOP q 0"},
 			{"INCR n", "SELECT 1", "HELLO 3"},
+			{"WATCH n", "INCR n", "RESET"},
 			{`EVAL "return redis.call('incr', 'n')" 0`},
 		} {
 			c := proxy.Dial()
@@ -84,10 +87,16 @@ func TestWaitSpeaksForTheClientsOwnWrites(t *testing.T) {
 			}
 		}
 
+		harness.Expect(t, proxy.Dial(), "INCR n ; MULTI ; WAIT 1 0 ; EXEC", ":", "+OK", "+QUEUED", "*1\r\n:0\r\n")
+
 		waiter := proxy.Dial()
 		harness.Must(t, waiter, "INCR n")
 		waiter.Send("WAIT", "1", "0")
-		harness.WaitStat(t, primary, "blocked_clients:", 1)
+		waiter.Timeout = 100 * time.Millisecond
+		if got, err := waiter.TryRead(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("WAIT with no time limit and the replica frozen = %q, %v", got, err)
+		}
+		waiter.Timeout = harness.Patience
 		harness.Expect(t, proxy.Dial(), "INCR bystander", ":1\r\n")
 		replica.Thaw()
 		if got := waiter.ReadRaw(); got != ":1\r\n" {
@@ -111,16 +120,41 @@ func TestWaitAOFSpeaksForTheClientsOwnWrites(t *testing.T) {
 	})
 }
 
-func TestScriptKillDoesNotQueueBehindItsScript(t *testing.T) {
-	t.Parallel()
-	server, proxy := harness.Front(t, harness.Options{}, "--lua-time-limit", "10")
-	runner, killer, direct := proxy.Dial(), proxy.Dial(), redistest.Dial(t, server.Addr)
-	harness.Must(t, killer, "PING")
-	runner.Send("EVAL", "while true do end", "0")
-	harness.Eventually(t, "the script to run", func() bool { return strings.HasPrefix(direct.Do("PING"), "-BUSY") })
-	harness.Expect(t, killer, "SCRIPT KILL", "+OK")
-	if got := runner.ReadRaw(); !strings.Contains(got, "killed by user") {
-		t.Errorf("the script answered %q", got)
-	}
-	harness.Expect(t, runner, "PING", "+PONG")
+// A new link cannot select a database while a script runs, and a shared one must not queue behind it.
+func TestABusyScript(t *testing.T) {
+	withAndWithoutSharing(t, func(t *testing.T, o harness.Options) {
+		server, proxy := harness.Front(t, o, "--lua-time-limit", "10")
+		direct := redistest.Dial(t, server.Addr)
+		for _, db := range []string{"0", "9"} {
+			runner, reader, queuer, killer := proxy.Dial(), proxy.Dial(), proxy.Dial(), proxy.Dial()
+			for _, c := range []*redistest.Conn{runner, reader, queuer, killer} {
+				harness.Must(t, c, "SELECT "+db)
+			}
+			runner.Send("EVAL", "while true do end", "0")
+			harness.Eventually(t, "the script to run", func() bool { return strings.HasPrefix(direct.Do("PING"), "-BUSY") })
+			harness.Expect(t, reader, "GET k ; HGETALL h ; BLPOP q 0", "-BUSY", "-BUSY", "-BUSY")
+			harness.Expect(t, queuer, "MULTI", "+OK")
+			harness.Expect(t, queuer, "INCR n", "-BUSY")
+			harness.Expect(t, killer, "SCRIPT KILL", "+OK")
+			if got := runner.ReadRaw(); !strings.Contains(got, "killed by user") {
+				t.Errorf("the script answered %q", got)
+			}
+			harness.Expect(t, queuer, "INCR n ; EXEC ; GET n", "+QUEUED", "-EXECABORT", "$-1")
+		}
+	})
+}
+
+func TestAPausedWriteHoldsUpNoOnesRead(t *testing.T) {
+	withAndWithoutSharing(t, func(t *testing.T, o harness.Options) {
+		server, proxy := harness.Front(t, o)
+		admin, writer, reader := proxy.Dial(), proxy.Dial(), proxy.Dial()
+		harness.Must(t, admin, "CLIENT PAUSE 600000 WRITE")
+		writer.Send("SET", "k", "v")
+		harness.WaitStat(t, server, "blocked_clients:", 1)
+		harness.Expect(t, reader, "GET k ; HGETALL h", "$-1", "*0")
+		harness.Must(t, admin, "CLIENT UNPAUSE")
+		if got := writer.ReadRaw(); got != "+OK\r\n" {
+			t.Errorf("the paused SET answered %q", got)
+		}
+	})
 }

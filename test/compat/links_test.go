@@ -121,6 +121,15 @@ func TestUnixSocketsOnBothSides(t *testing.T) {
 	})
 }
 
+func TestTheServersIdleTimeoutLosesNoCommand(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{}, "--timeout", "1")
+	c := proxy.Dial()
+	harness.Must(t, c, "SELECT 1 ; INCR n ; RPUSH q job ; BLPOP q 0")
+	harness.WaitStat(t, server, "connected_clients:", 1)
+	harness.Expect(t, c, "INCR n ; WATCH n ; MULTI ; INCR n ; EXEC", ":2", "+OK", "+OK", "+QUEUED", "*1\r\n:3")
+}
+
 func TestMonitor(t *testing.T) {
 	withAndWithoutSharing(t, func(t *testing.T, o harness.Options) {
 		_, proxy := harness.Front(t, o)

@@ -30,7 +30,8 @@ func TestRequirepass(t *testing.T) {
 			c: raw "DEL 1 2 3 4 5 6 7 8 9 10\r\n" => NOAUTH
 			d: AUTH secret ; MSET 1 1 2 2 3 3 4 4 5 5 6 6 ; SET k ` + strings.Repeat("v", 20000) + ` ; STRLEN k => :20000
 			e: AUTH wrong ; DEL 1 2 3 4 5 6 7 8 9 10 => <closed>
-			d: RESET ; DEL 1 2 3 4 5 6 7 8 9 10`,
+			d: RESET
+			d: DEL 1 2 3 4 5 6 7 8 9 10`,
 		"a rotated password": `
 			a: AUTH secret ; SET k v
 			server: CONFIG SET requirepass newer

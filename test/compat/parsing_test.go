@@ -43,9 +43,7 @@ func TestProtocolErrors(t *testing.T) {
 		"the error waits its turn": `
 			a: raw "HGETALL h\r\nDEL k\r\nSELECT 1\r\nINCR n\r\n*x\r\n" => Protocol error
 			b: raw "MULTI\r\nINCR n\r\n*x\r\nEXEC\r\n" => Protocol error
-			c: raw "SUBSCRIBE news\r\n*x\r\n" => Protocol error
-			d: raw "BLPOP q 0\r\n*x\r\n"
-			e: RPUSH q job`,
+			c: raw "SUBSCRIBE news\r\n*x\r\n" => Protocol error`,
 		"a request that stops halfway holds no one up": `
 			a: raw "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$5\r\nva"
 			b: GET k => $-1
@@ -129,13 +127,21 @@ func TestCommandsOfAClientThatLeavesAtOnceAllRun(t *testing.T) {
 	})
 }
 
-// Redis 8 never gives up on this line. The proxy does, as the other servers do.
-func TestEndlessBulkHeader(t *testing.T) {
+// Redis 8 keeps quiet about these until more input comes. The proxy answers as the other servers do.
+func TestProtocolErrorsThatRedis8PutsOff(t *testing.T) {
 	t.Parallel()
-	_, proxy := harness.Front(t, harness.Options{})
+	server, proxy := harness.Front(t, harness.Options{})
 	c := proxy.Dial()
 	c.Write("*1\r\n$" + strings.Repeat("1", 70000))
 	if got := readToEnd(t, c); got != "-ERR Protocol error: too big bulk count string\r\n" {
-		t.Errorf("got %q", got)
+		t.Errorf("an endless bulk header got %q", got)
+	}
+
+	c = proxy.Dial()
+	c.Write("BLPOP q 0\r\n*x\r\n")
+	harness.WaitStat(t, server, "blocked_clients:", 1)
+	harness.Must(t, proxy.Dial(), "RPUSH q job")
+	if got := readToEnd(t, c); got != harness.Pipeline("q job")+"-ERR Protocol error: invalid multibulk length\r\n" {
+		t.Errorf("a malformed request behind a blocked call got %q", got)
 	}
 }

@@ -64,6 +64,33 @@ func TestConnectionState(t *testing.T) {
 	})
 }
 
+func TestServerConditions(t *testing.T) {
+	scripts(t, map[string]string{
+		"out of memory": `
+			a: HSET h f v ; SET k v ; CONFIG SET maxmemory 1
+			b: SET k w ; HGETALL h ; DEL k ; MULTI ; SET k w ; EXEC ; GET k => OOM
+			b: MULTI ; HGETALL h ; DEL h ; EXEC
+			c: MULTI
+			c: DEL h
+			c: EXEC ; PING => PONG`,
+		"too few replicas": `
+			a: MULTI ; SET k v
+			server: CONFIG SET min-replicas-to-write 1
+			a: EXEC ; GET k => NOREPLICAS
+			b: DEL k ; MULTI ; DEL k ; EXEC ; HGETALL h => NOREPLICAS`,
+	})
+}
+
+func TestRenamedCommands(t *testing.T) {
+	scripts(t, map[string]string{
+		"are unknown under their old names, and work under their new": `
+			a: KEYS * ; MULTI ; KEYS * ; EXEC ; MEMORY USAGE k ; CLIENT SETNAME x ; CLIENT GETNAME ; CLIENT REPLY OFF ; CLIENT LIST ; PING => PONG
+			a: HELLO 2 SETNAME app ; HSET h f v ; HGETALL h ; WATCH k ; UNWATCH ; DEL h => :1
+			b: POP q 0
+			a: RPUSH q job`,
+	}, "--rename-command", "KEYS", "", "--rename-command", "MEMORY", "", "--rename-command", "CLIENT", "", "--rename-command", "BLPOP", "POP")
+}
+
 func TestClientReply(t *testing.T) {
 	scripts(t, map[string]string{
 		"OFF and ON": `
