@@ -21,8 +21,9 @@ type Store struct {
 	redis *miniredis.Miniredis
 	peers sync.Map // *server.Peer to *peerState
 
-	mu       sync.Mutex
-	received map[string]bool // by name, the commands that have reached it
+	mu        sync.Mutex
+	received  map[string]bool // by name, the commands that have reached it
+	estimates map[string]estimate
 }
 
 // peerState is what intercept must know of a connection. Only that connection's
@@ -30,11 +31,12 @@ type Store struct {
 type peerState struct {
 	queueing bool // inside MULTI
 	selected bool // has left database 0
+	direct   bool // gets miniredis's own answers
 }
 
 // StartStore starts a store and fills it.
 func StartStore() (*Store, error) {
-	s := &Store{redis: miniredis.NewMiniRedis(), received: map[string]bool{}}
+	s := &Store{redis: miniredis.NewMiniRedis(), received: map[string]bool{}, estimates: map[string]estimate{}}
 	if err := s.redis.Start(); err != nil {
 		return nil, fmt.Errorf("start the embedded server: %w", err)
 	}
@@ -68,7 +70,10 @@ func (s *Store) intercept(peer *server.Peer, name string, args ...string) bool {
 		s.received[name] = true
 		s.mu.Unlock()
 	}
+	usage := name == "MEMORY" && len(args) >= 2 && strings.EqualFold(args[0], "USAGE")
+	sampled := usage && len(args) == 4 && strings.EqualFold(args[2], "SAMPLES")
 	switch {
+	case state.direct:
 	case name == "MULTI" && len(args) == 0:
 		state.queueing = true
 	case name == "EXEC" || name == "DISCARD":
@@ -82,8 +87,11 @@ func (s *Store) intercept(peer *server.Peer, name string, args ...string) bool {
 		}
 		s.redis.Server().Dispatch(peer, []string{name, protocol})
 		return true
-	case name == "MEMORY" && len(args) == 4 && strings.EqualFold(args[2], "SAMPLES"):
-		s.redis.Server().Dispatch(peer, []string{name, args[0], args[1]}) // it always measures everything
+	case (sampled || usage && len(args) == 2) && !state.queueing && !state.selected:
+		s.memoryUsage(peer, args[1], sampled)
+		return true
+	case sampled:
+		s.redis.Server().Dispatch(peer, []string{name, args[0], args[1]})
 		return true
 	case name == "CLIENT" && len(args) == 3 && strings.EqualFold(args[0], "SETINFO") && !state.queueing:
 		peer.WriteOK()

@@ -130,6 +130,7 @@ func reachable(addr string) string {
 
 func connect(proxy, name string) *redis.Client {
 	options := address.Address{Network: "tcp", Addr: reachable(proxy)}.Options(nil)
-	options.ClientName, options.DisableIdentity, options.PoolSize = name, false, 1
+	options.ClientName, options.PoolSize = name, 1
+	options.DisableIdentity, options.IdentitySuffix = false, "demo"
 	return redis.NewClient(options)
 }

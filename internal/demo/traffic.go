@@ -56,6 +56,7 @@ func (s *Store) habits() []habit {
 			session := sessionKey(rand.IntN(sessions))
 			pipe.HGetAll(ctx, session)
 			pipe.HSet(ctx, session, "seen", time.Now().Unix())
+			pipe.Get(ctx, "coupon:"+strconv.Itoa(rand.IntN(10_000)))
 			pipe.Incr(ctx, "stats:page-views")
 		}},
 		{checkout, 200 * time.Millisecond, sometimes(0.7, "HGETALL", cartKey)},
@@ -83,7 +84,7 @@ func browse(ctx context.Context, pipe redis.Pipeliner) {
 		pipe.Get(ctx, "profile:"+strconv.Itoa(rand.IntN(1_000_000)))
 	}
 	pipe.Get(ctx, "price:"+strconv.Itoa(rand.IntN(products)))
-	pipe.Set(ctx, "price:"+strconv.Itoa(rand.IntN(products)), "9.99", 15*time.Second)
+	pipe.Set(ctx, "price:"+strconv.Itoa(rand.IntN(products)), "9.99", 4*time.Second)
 }
 
 // enqueueMail feeds a queue whose reader, which asks for all of it at once, is refused.

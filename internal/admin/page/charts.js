@@ -22,7 +22,7 @@ const legendItem = (tone, label, value) => h(`span.dot.${tone}`, label, " ", h("
 // roundUp returns a top for an axis whose half is round too.
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * 0.999);
+  return power * [1, 1.6, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * 0.999);
 }
 
 // timeChart draws series, each {field, label, tone}, of points {time, ...}.
@@ -30,8 +30,7 @@ function roundUp(value) {
 function timeChart(card, points, { series, format, least }) {
   const box = frame(card);
   const end = points.at(-1)?.time ?? 0;
-  const span = Math.max(30, Math.ceil((end - (points[0]?.time ?? 0) - 1) / 10) * 10);
-  points = points.filter((p) => p.time >= end - span);
+  const span = Math.max(30, end - (points[0]?.time ?? 0));
   const top = roundUp(Math.max(least, ...points.flatMap((p) => series.map((s) => p[s.field] ?? 0))));
   const x = (p) => box.right - ((end - p.time) / span) * (box.right - box.left);
   const y = (value) => box.bottom - (value / top) * (box.bottom - box.top);

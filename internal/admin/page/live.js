@@ -110,7 +110,7 @@ function showCharts() {
   timeChart($("#latency"), state.points, { series: [line("p50", "teal"), line("p99", "blue")], format: delay, least: 0.0002 });
   timeChart($("#guards"), state.points, {
     series: ["blocked", "rewritten", "observed"].map((group) => line(group, ACTIONS[group].tone, groupLabel(group))),
-    format: (rate) => compact(rate < 0.5 ? Number(rate.toFixed(1)) : Math.round(rate)), least: 2,
+    format: (rate) => compact(Number(rate.toFixed(1))), least: 2,
   });
   sizeChart($("#sizes"), state.stats.reply_sizes, state.policy?.big_string_bytes ?? Infinity);
 }

@@ -17,7 +17,7 @@ function showClients() {
     const value = s.blocked + s.rewritten + s.observed;
     return {
       label: h("bdi", senderName(s)), note: h("bdi", [s.library, s.user].filter(Boolean).join(" · ")), value,
-      text: [s.blocked > 0 && [h("small.toned", `${tally(s.blocked)} ${groupLabel("blocked")}`), h("small", " of ")], tally(value)],
+      text: [s.blocked > 0 && [h("span.toned", `${tally(s.blocked)} ${groupLabel("blocked")}`), s.blocked < value && " of "], s.blocked < value && tally(value)],
       tone: s.blocked > 0 ? "red" : s.rewritten > 0 ? "amber" : "blue",
     };
   });
