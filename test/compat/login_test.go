@@ -109,7 +109,7 @@ func TestACLsAreNeitherBrokenNorWidened(t *testing.T) {
 			a: DEL h ; MULTI ; DEL h ; EXEC ; UNLINK k => NOPERM`,
 		"only +hgetall": user("+hgetall") + `
 			a: HGETALL h ; HGETALL h => *2
-			a: KEYS * ; PING ; SELECT 1 ; SELECT 0 ; HELLO 3 ; HGETALL h => NOPERM`,
+			a: HKEYS h ; DEL h ; PING ; SELECT 1 ; SELECT 0 ; HELLO 3 ; HGETALL h => NOPERM`,
 		"commands that the proxy answers itself": user("+get") + `
 			a: CLIENT SETNAME x ; CLIENT GETNAME ; CLIENT SETINFO LIB-NAME x ; CLIENT REPLY OFF ; CLIENT REPLY SKIP ; GET k => NOPERM
 			a: CLIENT ID ; CLIENT INFO ; CLIENT LIST ; CLIENT KILL ID 1 ; CLIENT UNBLOCK 1 ; MONITOR ; SYNC ; WAIT 0 0 ; GET k => NOPERM
@@ -149,6 +149,20 @@ func TestFailedAuthInAPipelineLogsNoOneIn(t *testing.T) {
 			harness.Expect(t, proxy.Dial(), "WATCH k ; "+login+" ; SET k v ; ACL WHOAMI", "+OK", "-WRONGPASS", "+OK", "$7\r\ndefault")
 		}
 	})
+}
+
+// A new link needs the password again, and the proxy has no other to offer.
+func TestAnOldPasswordOpensNoNewLink(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{})
+	admin, c := redistest.Dial(t, server.Addr), proxy.Dial()
+	harness.Must(t, admin, "ACL SETUSER alice on >old ~* +@all ; RPUSH q job")
+	harness.Must(t, c, "AUTH alice old ; PING")
+	harness.Must(t, admin, "ACL SETUSER alice resetpass >new")
+	harness.Expect(t, c, "ACL WHOAMI", "$5\r\nalice")
+	c.Send("BLPOP", "q", "0")
+	c.ExpectClosed()
+	harness.Expect(t, admin, "LLEN q", ":1")
 }
 
 func TestUpstreamCredentialsServeNoClient(t *testing.T) {

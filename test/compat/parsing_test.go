@@ -19,7 +19,7 @@ func TestOddAndMalformedRequests(t *testing.T) {
 		"*1\r\n$4\r\nPINGxx", "*1\rx$4\r\nPING\r\n", "*1\r\n$4\rxPING\r\n", "*1\n$4\nPING\n",
 		"$4\r\nPING\r\n", " *1\r\n", "PING\n", "  ECHO \t a  \r\n", "ECHO\ra\r\n", "\v\fECHO a\vb\fc\r\n",
 		`ECHO "\x41\n\r\t\b\a\q\xZZ\""` + "\r\n", `ECHO 'it\'s \n'` + "\r\n", `ECHO a"b c"` + "\r\n", `ECHO ""` + "\r\n", `"E\x43HO" a` + "\r\n",
-		`ECHO "open` + "\r\n", `ECHO 'open` + "\r\n", `ECHO "a"b` + "\r\n", `ECHO 'a'b` + "\r\n", `ECHO "a\` + "\r\n",
+		`ECHO "open` + "\r\n", `ECHO 'open` + "\r\n", `ECHO "a\` + "\r\n",
 		"ECHO a\x00b\r\n", "ECHO " + strings.Repeat("a", 60000) + "\r\n",
 		"REPLCONF ACK 0\r\n", "REPLCONF GETACK *\r\n", "REPLCONF listening-port 0\r\n",
 	}
@@ -33,6 +33,26 @@ func TestOddAndMalformedRequests(t *testing.T) {
 			})
 		}
 	})
+}
+
+// Where servers disagree on an odd request, the proxy takes the stricter side with all of them.
+func TestRequestsThatSomeServersAccept(t *testing.T) {
+	t.Parallel()
+	_, proxy := harness.Front(t, harness.Options{})
+	const unbalanced = "-ERR Protocol error: unbalanced quotes in request\r\n"
+	for input, want := range map[string]string{
+		`ECHO "a"b`:       unbalanced, // Valkey joins the pieces
+		`ECHO 'a'b`:       unbalanced,
+		"Host: localhost": "", // Redis 6.2 queues it
+	} {
+		c := proxy.Dial()
+		harness.Must(t, c, "MULTI")
+		c.Write(input + "\r\nSET k v\r\nEXEC\r\n")
+		if got := readToEnd(t, c); got != want {
+			t.Errorf("%s = %q, want %q", input, got, want)
+		}
+	}
+	harness.Expect(t, proxy.Dial(), "EXISTS k", ":0")
 }
 
 func TestProtocolErrors(t *testing.T) {
@@ -55,7 +75,6 @@ func TestProtocolErrors(t *testing.T) {
 		"HTTP is dropped": `
 			b: PING
 			a: raw "POST / HTTP/1.1\r\nHost: localhost\r\n\r\nSET k v\r\n" => <closed>
-			a: MULTI
 			a: host: localhost => <closed>
 			b: GET k => $-1`,
 	})

@@ -72,7 +72,6 @@ func TestRedissOwnDenialComesBeforeARefusal(t *testing.T) {
 		{"~* +@all -hgetall -keys", "MULTI ; HGETALL big ; KEYS * ; EXEC"},
 		{"~mine +@all", "HGETALL big ; SRANDMEMBER big -50000 ; " + oversized},
 		{"~* +hlen +memory", "HGETALL big"},
-		{"~* +get", "KEYS *"},
 	} {
 		user := fmt.Sprint("u", i)
 		got := harness.Ask(t, s.login(user, c.permissions), c.commands)
@@ -83,6 +82,16 @@ func TestRedissOwnDenialComesBeforeARefusal(t *testing.T) {
 			}
 		}
 	}
+	harness.Expect(t, s.login("getter", "~* +get"), "KEYS *", s.keysDenial())
+}
+
+// keysDenial is the reply to KEYS for a user who may run neither it nor MULTI.
+// Without ACL DRYRUN, only running it would tell.
+func (s *stage) keysDenial() string {
+	if s.server.AtLeast(7, 0) {
+		return "-NOPERM"
+	}
+	return refused
 }
 
 func TestRestrictedUsersAreGuardedAsFarAsTheyMayProbe(t *testing.T) {

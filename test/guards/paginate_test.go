@@ -36,7 +36,7 @@ func TestPaginatedRepliesEqualRedissOwn(t *testing.T) {
 		s.admin("HELLO " + protocol)
 		harness.Must(t, s.client, "HELLO "+protocol)
 		for command, width := range map[string]int{
-			"KEYS *": 1, "KEYS key:1?": 1, "KEYS none*": 1, `KEYS ""`: 1, "HGETALL hash": 2, "HKEYS hash": 1, "HVALS hash": 1, "SMEMBERS set": 1,
+			"KEYS *": 1, "KEYS key:1?": 1, "KEYS none*": 1, "HGETALL hash": 2, "HKEYS hash": 1, "HVALS hash": 1, "SMEMBERS set": 1,
 		} {
 			want := unordered(harness.Ask(t, s.direct, command)[0], width)
 			name := strings.ToLower(strings.Fields(command)[0])
@@ -49,6 +49,14 @@ func TestPaginatedRepliesEqualRedissOwn(t *testing.T) {
 		}
 	}
 	s.hit(harness.Fields{"action": "rewritten", "rule": "keys", "command": "KEYS", "db": 2})
+}
+
+func TestPaginationOfAnEmptyPattern(t *testing.T) {
+	s := start(t, paginate)
+	s.admin("SET k v")
+	s.expect(`KEYS ""`, array(0))
+	s.admin(`SET "" v`)
+	s.expect(`KEYS ""`, "*1\r\n$0\r\n")
 }
 
 func TestPaginationSeesThePipelinesEarlierWritesOnly(t *testing.T) {
@@ -82,7 +90,7 @@ func TestPaginationWidensNoACL(t *testing.T) {
 	s := start(t, paginate)
 	s.fill("hash", "big", limit+1)
 	harness.Expect(t, s.login("scans", "~* +@all -keys -hgetall"), "KEYS * ; HGETALL big", "-NOPERM", "-NOPERM")
-	harness.Expect(t, s.login("few", "~* +scan"), "KEYS *", "-NOPERM")
+	harness.Expect(t, s.login("few", "~* +scan"), "KEYS *", s.keysDenial())
 	harness.Expect(t, s.login("noscan", "~* +@all -scan -hscan"), "KEYS * ; HGETALL big", refused, refused)
 }
 
