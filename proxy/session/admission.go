@@ -252,9 +252,7 @@ func (s *Session) guardLocalOnly(r *request) bool {
 			e.refuse(r, redcon.AppendError(nil, "ERR "+r.spec.Name+" command not allowed from a remote client of respguard, unless Redis shows that "+setting+` is "yes"`))
 			return
 		}
-		e.stage = vouched
-		defer func() { e.stage = unseen }()
-		e.forward(r)
+		e.forwardVouched(r)
 	})
 	return true
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/tidwall/redcon"
 
@@ -33,7 +34,7 @@ func (s *Session) targetOf(slot int) target {
 			return target{node: node, slot: slot}
 		}
 	}
-	return target{node: max(0, slices.IndexFunc(s.routes.Nodes, s.hub.links.Reachable)), slot: slot}
+	return target{node: s.hub.links.AnyNodeIn(s.routes), slot: slot}
 }
 
 func (s *Session) keyless() target { return s.targetOf(noSlot) }
@@ -61,6 +62,10 @@ func (s *Session) submitToCluster(r *request) bool {
 		return s.sendPlain(r, s.targetOf(topology.Slot(r.Args[1])))
 	}
 	if link := s.subscribedLink(); link != nil && !r.spec.AllowedWhileSubscribed() || link != nil && r.spec.Role == command.RolePlain {
+		if slot, _ := s.slotOf(r); slot != noSlot && r.spec.Accepts(len(r.Args)) { // a node would redirect it before rejecting it
+			return s.answer(r, redcon.AppendError(nil, "ERR Can't execute '"+r.spec.ServerName()+
+				"': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"))
+		}
 		return s.sendPlain(r, s.targetOn(link)) // that connection knows how to answer a subscriber
 	}
 	if !r.spec.Accepts(len(r.Args)) {
@@ -173,9 +178,6 @@ type join struct {
 
 func (s *Session) sendSplit(r *request) bool {
 	pieces := cluster.Split(r.spec, r.Args)
-	if len(pieces) == 0 {
-		return s.sendPlain(r, s.keyless())
-	}
 	// No piece goes until all can.
 	links := make([]*upstream.Link, len(s.routes.Nodes))
 	for _, piece := range pieces {
@@ -198,6 +200,8 @@ func (s *Session) sendSplit(r *request) bool {
 	s.seal()
 	if s.count(r); r.is(command.Write) {
 		s.noteWrite(r)
+		// It is mirrored once all its pieces are answered, and nothing later may get there first.
+		s.holding = s.hub.mirror != nil
 	}
 	return true
 }
@@ -212,8 +216,17 @@ func (j *join) add(piece *batch) {
 		s.hub.counters.ReplyBytes += uint64(len(reply))
 		s.conn.Write(reply)
 	}
-	if s.hub.mirror != nil && reply[0] != '-' {
-		s.hub.mirror.Copy(piece.db, j.request.Raw, piece.latency())
+	s.hub.noteMerged(j.request, reply, piece.db, piece.sent)
+}
+
+// noteMerged tells the mirror of a request that several nodes have answered.
+func (h *Hub) noteMerged(r *request, reply []byte, db int, sent time.Time) {
+	switch {
+	case h.mirror == nil:
+	case reply[0] == '-':
+		h.mirror.Rejected(r.spec, h.loop.Now().Sub(sent))
+	default:
+		h.mirror.Copy(db, r.Raw, sent, h.loop.Now().Sub(sent))
 	}
 }
 
@@ -249,9 +262,7 @@ func (e *errand) askEveryNode(r *request) {
 	if r.is(command.ChangesLogins) {
 		e.hub.loginsChanged()
 	}
-	if e.hub.mirror != nil && reply[0] != '-' {
-		e.hub.mirror.Copy(e.group.DB, r.Raw, e.hub.loop.Now().Sub(began))
-	}
+	e.hub.noteMerged(r, reply, e.group.DB, began)
 	e.reply(reply)
 }
 

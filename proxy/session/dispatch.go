@@ -22,7 +22,7 @@ const (
 	begun
 	judged
 	cleared
-	// vouched has passed the check for local-only commands.
+	// vouched has been checked by an errand, which submit must not start again.
 	vouched
 	// piecemeal is a MULTI whose transaction cannot be sent whole.
 	piecemeal
@@ -213,7 +213,7 @@ func (s *Session) sendAlone(r *request, to target, how sending) bool {
 	if how.keeps {
 		s.needs |= how.own
 	}
-	s.holding = how.hold
+	s.holding = how.hold || b.echo // see mirror.Tap.CopyPop
 	return true
 }
 

@@ -152,6 +152,13 @@ func (e *errand) forward(r *request) {
 	}
 }
 
+// forwardVouched is forward for a request that the errand was started to check.
+func (e *errand) forwardVouched(r *request) {
+	e.stage = vouched
+	defer func() { e.stage = unseen }()
+	e.forward(r)
+}
+
 // forwardAlone is forward for a request whose role the errand has dealt with.
 func (e *errand) forwardAlone(r *request, how sending) {
 	e.hub.counters.Commands[r.spec.ID]-- // it was counted when the errand began

@@ -147,7 +147,7 @@ func (b *batch) mirrorRejected(spec *command.Spec, end int) {
 	}
 	tap.Rejected(spec, b.latency())
 	if b.kind == commands && b.cursor > b.mirrored {
-		tap.Copy(b.db, b.requests[b.mirrored:b.cursor], b.latency())
+		tap.Copy(b.db, b.requests[b.mirrored:b.cursor], b.sent, b.latency())
 	}
 	if b.kind == commands || b.Replies == 0 {
 		b.mirrored = end
@@ -165,9 +165,9 @@ func (b *batch) mirrorRest() {
 		spec, args, _ := b.requestAt(0)
 		reply, _ := resp.ParseValue(b.reply)
 		if repeat := spec.NonBlocking(args, reply); repeat != nil {
-			tap.Copy(b.db, resp.AppendCommand(nil, repeat...), 0)
+			tap.CopyPop(b.db, resp.AppendCommand(nil, repeat...), b.session.hub.loop.Now())
 		}
 	default:
-		tap.Copy(b.db, b.requests[b.mirrored:], b.latency())
+		tap.Copy(b.db, b.requests[b.mirrored:], b.sent, b.latency())
 	}
 }

@@ -3,7 +3,6 @@ package session
 import (
 	"bytes"
 	"crypto/rand"
-	"math"
 	"slices"
 	"time"
 
@@ -103,19 +102,11 @@ func carriesPassword(r *request) bool {
 	return (r.spec.Role == command.RoleAuth || r.spec.Role == command.RoleHello) && parseLogin(r, upstream.Identity{}).password
 }
 
-func selectedDB(r *request) (int, bool) {
-	if r.spec.Role != command.RoleSelect || len(r.Args) != 2 {
-		return 0, false
-	}
-	db, ok := resp.ParseInt(r.Args[1])
-	return int(db), ok && 0 <= db && db <= math.MaxInt32
-}
-
 func (e *errand) logIn(r *request) { e.apply(r, parseLogin(r, e.group.Identity)) }
 
 func (e *errand) selectDB(r *request) {
 	c := change{to: e.group.Identity}
-	if db, ok := selectedDB(r); ok {
+	if db, ok := r.spec.Selects(r.Args); ok {
 		c.to.DB = db
 	}
 	e.apply(r, c)
@@ -283,8 +274,9 @@ func (e *errand) reset(r *request) {
 	if e.name = ""; e.replyMode != replySkipping {
 		e.replyMode = replyOn
 	}
-	// Others may know the client by its link's id.
-	if e.needs &= needNoSharing | needID; e.needs == 0 || e.routes.Cluster {
+	// Others may know the client by its link's id, and WAIT may still be asked about its writes.
+	wrote := len(e.own) > 0 && slices.Contains(e.writes.links, e.own[0].link)
+	if e.needs &= needNoSharing | needID; e.needs == 0 && !wrote || e.routes.Cluster {
 		for _, own := range e.own {
 			own.link.Discard()
 		}

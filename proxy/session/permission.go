@@ -33,14 +33,15 @@ func (p permission) granted() bool { return p.known && p.denial == nil }
 // denial returns the error with which Redis would reject r before running it,
 // or nil. A client that Redis would turn away must not learn about a key from a refusal.
 func (e *errand) denial(r *request) []byte {
-	if e.mayRunAnything() {
+	if e.mayRunAnything(r) {
 		return nil
 	}
 	return e.permissionFor(r).denial
 }
 
-// mayRunAnything recognises the default user in its usual state, so that a refused command need not be shown to Redis at all.
-func (e *errand) mayRunAnything() bool {
+// mayRunAnything recognises the default user in its usual state, on a server that has
+// r's command, so that a refused command need not be shown to Redis at all.
+func (e *errand) mayRunAnything(r *request) bool {
 	known, now := &e.group.Permissions, e.hub.loop.Now()
 	if e.group.User != upstream.DefaultUser || e.loggedOut() || now.Before(known.MayNotReadACL) {
 		return false
@@ -49,13 +50,18 @@ func (e *errand) mayRunAnything() bool {
 	if err != nil {
 		return false
 	}
-	user, _ := e.tryAsk(link, resp.Command("ACL", "GETUSER", upstream.DefaultUser))
+	questions := append(resp.Command("ACL", "GETUSER", upstream.DefaultUser), resp.Command("COMMAND", "INFO", string(r.Args[0]))...)
+	q := e.post(link, questions, 2, upstream.Prompt)
+	if !e.answered(q) {
+		return false
+	}
+	user, described := q.replies[0], q.replies[1].Items
 	if user.HasCode("NOPERM") || user.HasCode("ERR") {
 		known.MayNotReadACL = now.Add(time.Minute)
 	}
 	keys := user.Field("keys")
 	allKeys := string(keys.Text) == "~*" || len(keys.Items) == 1 && string(keys.Items[0].Text) == "*"
-	return allKeys && string(user.Field("commands").Text) == "+@all"
+	return allKeys && string(user.Field("commands").Text) == "+@all" && len(described) == 1 && !described[0].Null
 }
 
 // mayRunBoth reports whether a command may be renamed: neither name may be

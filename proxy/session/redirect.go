@@ -253,7 +253,10 @@ func (e *errand) askAboutKey(group *upstream.Group, key, request []byte) (reply 
 		if !redirected || !e.routes.Cluster {
 			break
 		}
-		if node, asking = onNode(topology.Node{Network: "tcp", Addr: redirect.Addr}), redirect.Ask; hops >= quickHops {
+		if node, asking = onNode(topology.Node{Network: "tcp", Addr: redirect.Addr}), redirect.Ask; redirect.Addr == "" {
+			node = e.nodeOfKey(key)
+		}
+		if hops >= quickHops {
 			e.sleep(redirectPause)
 		}
 	}

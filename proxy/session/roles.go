@@ -173,36 +173,3 @@ func (s *Session) answerBusy(r *request, rejected *upstream.RejectedError) {
 		s.reply(e.ask(link, r.Raw).Raw)
 	})
 }
-
-// enterTunnel sends a command after which replies cannot be paired with requests.
-func (s *Session) enterTunnel(r *request) bool {
-	link := s.linkFor(r, target{}, needTunnel)
-	if link == nil {
-		return s.unserved(r)
-	}
-	s.seal()
-	if s.replyMode == replyOff {
-		link.Write(resp.Command("CLIENT", "REPLY", "OFF"))
-	}
-	s.endTransaction()
-	s.needs, s.replyMode = s.needs|needTunnel, replyOn
-	link.Tunnel()
-	return s.sendInTunnel(r)
-}
-
-func (s *Session) sendInTunnel(r *request) bool {
-	link := s.own[0].link
-	if link.Buffered() > highWater {
-		return false
-	}
-	s.count(r)
-	if r.is(command.Write) {
-		s.noteWrite(r)
-	}
-	link.Write(r.Raw)
-	// No reply can confirm it here. It matters only to where probes look.
-	if db, ok := selectedDB(r); ok {
-		s.useDB(db)
-	}
-	return true
-}

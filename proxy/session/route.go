@@ -143,8 +143,10 @@ func (s *Session) linkAt(node int, lane upstream.Lane, own need) *upstream.Link 
 		return nil
 	}
 	// What waits in a client's input can be paused and counted against it. In a shared link it cannot.
-	if busy == nil && link.Buffered() > maxSharedBacklog {
-		link.Notify(s.wake)
+	if link.Buffered() > maxSharedBacklog {
+		if busy == nil { // else its replies will wake it
+			link.Notify(s.wake)
+		}
 		return nil
 	}
 	return link
@@ -185,13 +187,14 @@ func (s *Session) usable(link *upstream.Link) bool {
 // awaitOver reports whether it is time to ask for a link again. Unsent requests
 // are held for as long as Redis may be about to come back.
 func (s *Session) awaitOver() bool {
-	err := s.awaited.Err()
-	if err == nil && !s.awaited.Ready() {
+	link := s.awaited
+	err := link.Err()
+	if err == nil && !link.Ready() {
 		return false
 	}
 	s.awaited = nil
 	switch {
-	case err == nil:
+	case err == nil, s.takeSharedFor(link):
 	case errors.Is(err, upstream.ErrNotPrimary):
 		s.heldSince = time.Time{}
 	case upstream.Rejection(err) != nil || s.heldTooLong():
@@ -199,6 +202,23 @@ func (s *Session) awaitOver() bool {
 		return false
 	}
 	return true
+}
+
+// takeSharedFor gives the client the shared link in place of an own link that
+// Redis has rejected, if that costs no other client anything: there is none, or
+// a script is running and they would all be told BUSY.
+func (s *Session) takeSharedFor(failed *upstream.Link) bool {
+	rejected := upstream.Rejection(failed.Err())
+	i := slices.IndexFunc(s.own, func(own *ownLink) bool { return own.link == failed })
+	if rejected == nil || i < 0 || s.group.Members() > 1 && !rejected.Reply.HasCode("BUSY") {
+		return false
+	}
+	link := s.group.TakeShared(failed.Node, s.id, s.writes.links, s.own[i])
+	if link != nil {
+		s.own[i].link = link
+		s.own[i].prepare()
+	}
+	return link != nil
 }
 
 func (s *Session) takeLinkError() error {

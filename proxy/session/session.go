@@ -60,6 +60,7 @@ type Session struct {
 	txn    *transaction
 	review review
 	watch  watch
+	tunnel tunnel
 
 	opened, active time.Time
 	peerText       string

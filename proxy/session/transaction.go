@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/respguard/respguard/internal/buffer"
@@ -21,7 +22,7 @@ type transaction struct {
 	summarised bool
 	writes     rules.Transaction
 	db         int
-	selects    []queuedSelect
+	changes    []queuedChange
 
 	// held: Redis has seen none of it yet, since on a Cluster its node is not known at MULTI.
 	held         bool
@@ -29,7 +30,11 @@ type transaction struct {
 	needsOwnLink bool
 }
 
-type queuedSelect struct{ index, db int }
+// queuedChange is what a queued command will do to the session, if it succeeds.
+type queuedChange struct {
+	index int
+	apply func(*Session)
+}
 
 func (s *Session) beginTransaction() {
 	s.txn = &transaction{db: s.group.DB, slot: noSlot}
@@ -49,8 +54,11 @@ func (t *transaction) add(pool *buffer.Pool, raw []byte) {
 }
 
 func (t *transaction) queue(pool *buffer.Pool, r *request) {
-	if db, ok := selectedDB(r); ok {
-		t.db, t.selects = db, append(t.selects, queuedSelect{index: t.count - 1, db: db})
+	if db, ok := r.spec.Selects(r.Args); ok {
+		t.db, t.changes = db, append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.useDB(db) }})
+	} else if r.spec.Role == command.RoleSetName && len(r.Args) == 3 {
+		name := string(r.Args[2])
+		t.changes = append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.name = name }})
 	}
 	t.flags |= r.spec.Flags
 	t.writes.Queued(r.spec, r.Args)
@@ -195,7 +203,9 @@ func (s *Session) watchExec(b *batch) {
 	if s.needs&needWatch == 0 {
 		return
 	}
-	s.holding, b.watching = true, true
+	if s.holding, b.watching = true, true; s.watch.asked {
+		b.link.SendIgnoring(askingRequest)
+	}
 	b.then = func(b *batch, _ *resp.ReplyScanner) {
 		if b.kind == wholeTransaction {
 			s.endWatch()
@@ -209,7 +219,12 @@ func (s *Session) submitInTransaction(r *request) bool {
 	}
 	how := sending{unmirrored: true}
 	switch r.spec.Role {
-	case command.RolePlain, command.RoleBlocking, command.RoleUnwatch, command.RoleWait:
+	case command.RolePlain, command.RoleBlocking, command.RoleUnwatch:
+	case command.RoleWait:
+		if s.stage != vouched && s.wroteElsewhere(s.own[0].link) && r.spec.Accepts(len(r.Args)) {
+			s.startErrand(r.clone(), (*errand).queueWait)
+			return true
+		}
 	case command.RoleExec:
 		return s.sendExec(r)
 	case command.RoleDiscard:
@@ -288,9 +303,9 @@ func (t *transaction) applyState(b *batch, reply *resp.ReplyScanner) {
 	if t.flags.Has(command.ChangesLogins) {
 		s.hub.loginsChanged()
 	}
-	for _, queued := range t.selects {
+	for _, queued := range t.changes {
 		if !slices.ContainsFunc(reply.Shape.Parts, func(p resp.Part) bool { return p.Index == queued.index && p.Type == '-' }) {
-			s.useDB(queued.db)
+			queued.apply(s)
 		}
 	}
 }
@@ -306,11 +321,19 @@ func noteDiscard(b *batch, reply *resp.ReplyScanner) {
 type watch struct {
 	link *upstream.Link
 	slot int
+	// asked: the node is importing the slot, and runs the transaction only after ASKING.
+	asked bool
 }
 
+var errWatchSplit = errors.New("a migrating slot has left the watched keys on two nodes")
+
 func noteWatch(b *batch, reply *resp.ReplyScanner) {
-	if s := b.session; s.routes.Cluster && !failed(reply) {
-		s.watch = watch{link: b.link, slot: b.to.slot}
+	switch s := b.session; {
+	case !s.routes.Cluster || failed(reply):
+	case s.watch.link != nil && s.watch.link != b.link:
+		s.giveUp(causeLinkLost, errWatchSplit) // EXEC could check only one of them
+	default:
+		s.watch = watch{link: b.link, slot: b.to.slot, asked: b.detour != nil && b.detour.Ask}
 	}
 }
 

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -57,34 +58,92 @@ func (e *errand) wait(r *request) {
 	}
 	e.needs |= needWait
 
-	numbers := make([]int64, len(r.Args)-1)
-	valid := true
-	for i, arg := range r.Args[1:] {
-		n, ok := resp.ParseInt(arg)
-		numbers[i], valid = n, valid && ok
-	}
-	wanted, timeout := numbers[:len(numbers)-1], numbers[len(numbers)-1]
-	links := e.writes.links
-	switch {
-	case !valid || timeout < 0 || len(links) == 0 || len(links) == 1 && links[0] == own:
+	wanted, timeout, valid := parseWait(r)
+	if !valid || !e.wroteElsewhere(own) {
 		e.forwardAlone(r, sending{patience: upstream.Blocking})
-	case links[len(links)-1].Err() != nil:
-		e.forgetWrites()
-		e.replyError("ERR the connection to Redis that carried this client's last write has closed, so " + r.spec.Name + " cannot vouch for it")
-	default:
+	} else if failure := e.lostWrite(r); failure != nil {
+		e.reply(failure)
+	} else {
 		e.pollWrites(r, own, wanted, timeout)
 	}
 }
 
-// pollWrites asks the links that carried the writes, in a form that never blocks them.
+// queueWait queues a wait inside MULTI, where it only reports and never blocks.
+// If earlier writes on other links fall short, a script reports their figures instead.
+func (e *errand) queueWait(r *request) {
+	e.drain()
+	if failure := e.lostWrite(r); failure != nil {
+		e.refuse(r, failure)
+		return
+	}
+	wanted, _, valid := parseWait(r)
+	others := slices.DeleteFunc(e.openWriteLinks(), func(link *upstream.Link) bool { return link == e.own[0].link })
+	if reached, failure := e.reached(r, others); valid && failure == nil && !satisfies(reached, wanted) {
+		figures := strconv.FormatInt(reached[0], 10)
+		if len(reached) > 1 {
+			figures = fmt.Sprintf("{%d,%d}", reached[0], reached[1])
+		}
+		r = newRequest(resp.Command("EVAL", "return "+figures, "0"))
+	}
+	e.forwardVouched(r)
+}
+
+func parseWait(r *request) (wanted []int64, timeout int64, valid bool) {
+	valid = true
+	for _, arg := range r.Args[1:] {
+		n, ok := resp.ParseInt(arg)
+		wanted, timeout, valid = append(wanted, n), n, valid && ok
+	}
+	return wanted[:len(wanted)-1], timeout, valid && timeout >= 0
+}
+
+func satisfies(reached, wanted []int64) bool {
+	last := len(wanted) - 1
+	return reached[0] >= wanted[0] && reached[last] >= wanted[last]
+}
+
+func (s *Session) wroteElsewhere(own *upstream.Link) bool {
+	return slices.ContainsFunc(s.writes.links, func(link *upstream.Link) bool { return link != own })
+}
+
+func (s *Session) openWriteLinks() []*upstream.Link {
+	return slices.DeleteFunc(slices.Clone(s.writes.links), func(link *upstream.Link) bool { return link.Err() != nil })
+}
+
+// lostWrite returns an error, once, if nothing is left that could answer for the last write.
+func (s *Session) lostWrite(r *request) []byte {
+	if links := s.writes.links; links[len(links)-1].Err() == nil {
+		return nil
+	}
+	s.forgetWrites()
+	return redcon.AppendError(nil, "ERR the connection to Redis that carried this client's last write has closed, so "+r.spec.Name+" cannot vouch for it")
+}
+
+// reached returns the lowest figures among links. Asking for 0 never blocks them.
+func (e *errand) reached(r *request, links []*upstream.Link) (lowest []int64, failure []byte) {
+	lowest = slices.Repeat([]int64{math.MaxInt64}, len(r.Args)-2)
+	question := resp.Command(append([]string{r.spec.Name}, slices.Repeat([]string{"0"}, len(r.Args)-1)...)...)
+	for _, link := range links {
+		reply := e.ask(link, question)
+		if reply.Type == ':' {
+			reply.Items = []resp.Value{reply}
+		}
+		if len(reply.Items) != len(lowest) {
+			return nil, reply.Raw
+		}
+		for i, item := range reply.Items {
+			lowest[i] = min(lowest[i], item.Int)
+		}
+	}
+	return lowest, nil
+}
+
+// pollWrites asks the links that carried the writes until they have got far enough.
 func (e *errand) pollWrites(r *request, own *upstream.Link, wanted []int64, timeout int64) {
-	links := slices.DeleteFunc(slices.Clone(e.writes.links), func(link *upstream.Link) bool { return link.Err() != nil })
+	links := e.openWriteLinks()
 	for _, link := range links {
 		link.Freeze()
 		defer link.Thaw()
-	}
-	withNumbers := func(count, timeout string) []byte {
-		return resp.Command(slices.Concat([]string{r.spec.Name}, slices.Repeat([]string{count}, len(wanted)), []string{timeout})...)
 	}
 	// The first finds any error. The second blocks for a moment, which makes Redis ask its replicas where they are.
 	checked := resp.AppendCommand(nil, append(slices.Clip(r.Args[:len(r.Args)-1]), []byte("1"))...)
@@ -92,26 +151,17 @@ func (e *errand) pollWrites(r *request, own *upstream.Link, wanted []int64, time
 
 	began := e.hub.loop.Now()
 	for pause := firstWaitPoll; ; pause = min(2*pause, longestWaitPoll) {
-		reached := slices.Repeat([]int64{math.MaxInt64}, len(wanted))
-		for _, link := range links {
-			reply := e.ask(link, withNumbers("0", "0"))
-			if reply.Type == ':' {
-				reply.Items = []resp.Value{reply}
-			}
-			if len(reply.Items) != len(wanted) {
-				e.reply(reply.Raw)
-				return
-			}
-			for i, item := range reply.Items {
-				reached[i] = min(reached[i], item.Int)
-			}
+		reached, failure := e.reached(r, links)
+		if failure != nil {
+			e.reply(failure)
+			return
 		}
-		e.writes.confirmed = !slices.ContainsFunc([]int{0, len(wanted) - 1}, func(i int) bool { return reached[i] < wanted[i] })
+		e.writes.confirmed = satisfies(reached, wanted)
 		switch {
 		case len(prompt.replies) > 0 && prompt.replies[0].IsError():
 			e.reply(prompt.replies[0].Raw)
 			return
-		case prompt.Replies > 0: // the polls wake Redis, which then ends it
+		case prompt.Replies > 0 && !prompt.lost: // the polls wake Redis, which then ends it
 		case e.writes.confirmed || timeout > 0 && e.hub.loop.Now().Sub(began).Milliseconds() >= timeout:
 			e.reply(waitReply(reached))
 			return

@@ -64,6 +64,9 @@ func (g *Group) Join() {
 	g.anchor()
 }
 
+// Members counts those who have joined.
+func (g *Group) Members() int { return g.members }
+
 // Leave undoes Join.
 func (g *Group) Leave() {
 	if g.members--; g.members == 0 {
@@ -159,6 +162,18 @@ func (g *Group) Reborrow(link *Link, tenant Tenant) bool {
 	link.unlist()
 	link.use, link.tenant = Borrowed, tenant
 	return true
+}
+
+// TakeShared is Borrow for the shared link. It returns nil if anyone but the caller,
+// who keeps the given links, has a reply to come on it or keeps it.
+func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, tenant Tenant) *Link {
+	link := g.at(node).shared[PlainLane]
+	if link == nil || !link.Ready() || !link.onlyAwaitedBy(caller) || link.keepers > 1 || link.keepers == 1 && !slices.Contains(kept, link) {
+		return nil
+	}
+	link.unlist()
+	link.use, link.tenant = Borrowed, tenant
+	return link
 }
 
 // Return ends a Borrow. A link that is not as good as new is closed.

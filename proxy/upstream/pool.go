@@ -111,7 +111,12 @@ func (p *Pool) AnyNode() int {
 	if !p.routes.Known || len(p.routes.Nodes) == 0 {
 		return -1
 	}
-	return max(0, slices.IndexFunc(p.routes.Nodes, p.Reachable))
+	return p.AnyNodeIn(p.routes)
+}
+
+// AnyNodeIn is AnyNode by a known map, which may be an earlier one.
+func (p *Pool) AnyNodeIn(routes *topology.Map) int {
+	return routes.Keyless + max(0, slices.IndexFunc(routes.Nodes[routes.Keyless:], p.Reachable))
 }
 
 // Reachable reports whether the last dial to node did not fail.
