@@ -21,7 +21,8 @@ type Piece struct {
 
 // Split divides a request with a SpreadSplit spec into one piece for each slot,
 // in the order of each slot's first key. The pieces do not alias args. A request
-// with the wrong number of arguments stays whole, for Redis to reject.
+// with the wrong number of arguments is cut to its name, which Redis rejects for
+// that; whole, it could get CROSSSLOT.
 func Split(spec *command.Spec, args [][]byte) []Piece {
 	width := 1
 	if spec.Spread == command.SpreadSplitPairs {
@@ -29,12 +30,7 @@ func Split(spec *command.Spec, args [][]byte) []Piece {
 	}
 	name, rest := args[0], args[1:]
 	if len(rest) == 0 || len(rest)%width != 0 {
-		whole := Piece{Request: appendHeader(nil, name, len(rest))}
-		if len(rest) > 0 {
-			whole.Slot = topology.Slot(rest[0])
-		}
-		whole.Request = appendBulks(whole.Request, rest)
-		return []Piece{whole}
+		return []Piece{{Request: appendHeader(nil, name, 0)}}
 	}
 
 	groups, groupOf := groupBySlot(rest, width)

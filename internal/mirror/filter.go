@@ -37,7 +37,7 @@ type unit struct {
 	// global is set by a write with no key that bears on every key, such as FLUSHDB
 	// or SCRIPT LOAD.
 	global bool
-	// unsafe is set by a command that might block the link or change its state.
+	// unsafe is set by a command that might block the link, change its state, or reach beyond the mirror.
 	unsafe bool
 }
 
@@ -74,6 +74,7 @@ func (t *Tap) include(u *unit, spec *command.Spec, args [][]byte, inTransaction 
 	switch spec.Role {
 	case command.RolePlain, command.RoleExclusive:
 		key = spec.FirstKey(args)
+		u.unsafe = u.unsafe || spec.Spread == command.SpreadUnsupported // MIGRATE would write to a third server
 	case command.RoleBlocking:
 		key = spec.FirstKey(args)
 		u.unsafe = u.unsafe || !inTransaction && spec.Blocks(args)

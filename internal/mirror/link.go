@@ -86,7 +86,7 @@ func (l *link) serve(ctx context.Context, finish <-chan struct{}, queue *merger)
 	m, send := l.mirror, l.send
 	for finishing := false; ; {
 		m.armed.Store(false)
-		if err := queue.drain(m.sequence.Load(), send); err != nil {
+		if err := queue.drain(m.sequence.Load(), !finishing, send); err != nil {
 			return err
 		}
 		l.flush()

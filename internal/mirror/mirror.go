@@ -45,6 +45,7 @@ type Mirror struct {
 	target       *topology.Endpoint
 	upstream     *topology.Endpoint
 	log          *zap.Logger
+	began        time.Time
 
 	scripts scripts
 	// commands describes what the proxy's table lacks, in the mirror's own words.
@@ -99,7 +100,7 @@ func configure(cfg *config.Config, log *zap.Logger) (m *Mirror, err error) {
 	}
 	m = &Mirror{
 		settings: cfg.Mirror, replyTimeout: cfg.Timeouts.Reply, log: log.With(zap.Stringer("mirror", addr)),
-		due: time.NewTimer(batchDelay), told: map[string]bool{},
+		due: time.NewTimer(batchDelay), told: map[string]bool{}, began: time.Now(),
 	}
 	m.due.Stop()
 	var tlsConfig *tls.Config
@@ -163,6 +164,9 @@ func (m *Mirror) Run(ctx context.Context) {
 		}
 	}
 }
+
+// clock turns a time into a number that is small and cheap to compare.
+func (m *Mirror) clock(t time.Time) time.Duration { return t.Sub(m.began) }
 
 // schedule has the queue sent within batchDelay.
 func (m *Mirror) schedule() {

@@ -43,6 +43,8 @@ func (m *Mirror) NewTap() *Tap {
 // copying is the state of one call of Copy.
 type copying struct {
 	db       int
+	at       time.Duration
+	pop      bool
 	latency  time.Duration
 	sequence uint64 // 0 until something is queued
 	room     int64  // left in the queue
@@ -51,14 +53,25 @@ type copying struct {
 }
 
 // Copy queues whole multibulk requests that the primary has accepted, starting
-// in database db. A transaction comes whole, from MULTI to EXEC. It keeps no
-// reference to requests and never waits for the mirror.
+// in database db, and were sent to it at sent. A transaction comes whole, from
+// MULTI to EXEC. Copy keeps no reference to requests and never waits for the mirror.
 //
 // Calls on all taps reach the mirror in the order in which they are made, so
 // call it before the replies go to the client.
-func (t *Tap) Copy(db int, requests []byte, primaryLatency time.Duration) {
+func (t *Tap) Copy(db int, requests []byte, sent time.Time, primaryLatency time.Duration) {
+	t.copy(copying{db: db, at: t.mirror.clock(sent), latency: primaryLatency}, requests)
+}
+
+// CopyPop is Copy for the non-blocking form of a blocking pop. It reaches the
+// mirror after the requests that were sent before it was answered, since one of
+// those has fed it. So its own client must have sent nothing more until then.
+func (t *Tap) CopyPop(db int, request []byte, answered time.Time) {
+	t.copy(copying{db: db, at: t.mirror.clock(answered), pop: true}, request)
+}
+
+func (t *Tap) copy(c copying, requests []byte) {
 	m := t.mirror
-	c := copying{db: db, latency: primaryLatency, room: int64(m.settings.QueueBytes) - m.queued.Load()}
+	c.room = int64(m.settings.QueueBytes) - m.queued.Load()
 	t.mu.Lock()
 	for len(requests) > 0 {
 		requests = requests[t.copyUnit(&c, requests):]
@@ -205,7 +218,7 @@ func (t *Tap) enqueue(c *copying, requests []byte) *record {
 	}
 	b := t.blocks[len(t.blocks)-1]
 	if c.open == nil {
-		b.records = append(b.records, record{sequence: c.sequence, db: c.db})
+		b.records = append(b.records, record{sequence: c.sequence, at: c.at, db: c.db, pop: c.pop})
 		c.open = &b.records[len(b.records)-1]
 		c.used += recordBytes
 	}

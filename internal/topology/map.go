@@ -18,6 +18,9 @@ type Map struct {
 	// Nodes are the primaries, ordered by their lowest slot. A known map has at
 	// least one, and exactly one unless Cluster is set.
 	Nodes []Node
+	// Keyless is the index in Nodes for what any node can do, such as a login: the
+	// first primary that is not known to have fallen silent.
+	Keyless int
 	// Problem says why the upstream cannot be served as it is configured.
 	// Clients get its text, which is one line.
 	Problem error
@@ -53,7 +56,7 @@ func (m *Map) AppendKeys(dst []int, args [][]byte) []int {
 
 func (m *Map) equal(other *Map) bool {
 	sameOwners := m.owners == other.owners || m.owners != nil && other.owners != nil && *m.owners == *other.owners
-	return m.Known == other.Known && m.Cluster == other.Cluster && slices.Equal(m.Nodes, other.Nodes) &&
+	return m.Known == other.Known && m.Cluster == other.Cluster && m.Keyless == other.Keyless && slices.Equal(m.Nodes, other.Nodes) &&
 		errorText(m.Problem) == errorText(other.Problem) && sameOwners && m.commands == other.commands
 }
 

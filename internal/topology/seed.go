@@ -128,16 +128,21 @@ func (f *seedFollower) followCluster(ctx context.Context, first *clusterView) {
 				f.log.Warn("cannot read COMMAND, so commands that respguard does not know may take a redirect", zap.Error(err))
 			}
 		}
-		f.publishCluster(surveyor.view, commands.table)
-		if !f.refresh.pause(ctx, jitter(pollInterval)) {
+		keyless, inDoubt := surveyor.keyless()
+		f.publishCluster(surveyor.view, keyless, commands.table)
+		wait := jitter(pollInterval)
+		if inDoubt {
+			wait = surveyPatience
+		}
+		if !f.refresh.pause(ctx, wait) {
 			return
 		}
 	}
 }
 
-func (f *seedFollower) publishCluster(view *clusterView, commands *Commands) {
+func (f *seedFollower) publishCluster(view *clusterView, keyless int, commands *Commands) {
 	before := f.Current()
-	next := &Map{Known: true, Cluster: true, Nodes: view.primaries(), owners: &view.owners, commands: commands}
+	next := &Map{Known: true, Cluster: true, Nodes: view.primaries(), Keyless: keyless, owners: &view.owners, commands: commands}
 	if !f.publish(next) || before.Cluster && slices.Equal(before.Nodes, next.Nodes) {
 		return // a reshard would log a line for every slot
 	}

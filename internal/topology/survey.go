@@ -3,6 +3,7 @@ package topology
 import (
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -17,6 +18,8 @@ const (
 	// surveyPatience is how long a slow node is waited for: before others are
 	// asked too, or after another has answered.
 	surveyPatience = 100 * time.Millisecond
+	// silentAfter is how long a node may leave questions unanswered and still take commands without keys.
+	silentAfter = 500 * time.Millisecond
 	// regressAfter is how long the nodes must insist on a view older than the one
 	// in force before it is believed. Gossip catches up well within it.
 	regressAfter = 10 * time.Second
@@ -35,6 +38,7 @@ type surveyor struct {
 	mu   sync.Mutex
 	idle map[Node]*redis.Client // connections kept between surveys
 	busy map[Node]*redis.Client // nodes that have yet to answer; they are not asked again
+	owes map[Node]time.Time     // when each node was first asked since its last answer
 	asks sync.WaitGroup
 }
 
@@ -47,7 +51,7 @@ type surveyAnswer struct {
 func newSurveyor(endpoint *Endpoint, first *clusterView) *surveyor {
 	return &surveyor{
 		endpoint: endpoint, view: first, confirmedAt: time.Now(),
-		idle: map[Node]*redis.Client{}, busy: map[Node]*redis.Client{},
+		idle: map[Node]*redis.Client{}, busy: map[Node]*redis.Client{}, owes: map[Node]time.Time{},
 	}
 }
 
@@ -122,6 +126,7 @@ func (s *surveyor) adopt(view *clusterView) {
 	known := s.candidates()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	maps.DeleteFunc(s.owes, func(node Node, _ time.Time) bool { return !slices.Contains(known, node) })
 	for node, client := range s.idle {
 		if !slices.Contains(known, node) {
 			_ = client.Close()
@@ -130,15 +135,32 @@ func (s *surveyor) adopt(view *clusterView) {
 	}
 }
 
-// candidates lists whom to ask, best first. Primaries hear of a moved slot
-// before replicas do. The seed comes last, for when every address has changed.
+// keyless returns the index of the first primary that has not fallen silent, or
+// else 0, and whether that one owes an answer now.
+func (s *surveyor) keyless() (index int, inDoubt bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, shard := range s.view.shards {
+		if since, owes := s.owes[shard.primary]; !owes || time.Since(since) < silentAfter {
+			return i, owes
+		}
+	}
+	return 0, false
+}
+
+// candidates lists whom to ask, best first: the primaries that keyless depends
+// on, then the others, which hear of a moved slot before replicas do. The seed
+// comes last, for when every address has changed.
 func (s *surveyor) candidates() []Node {
 	var primaries, replicas []Node
-	for _, i := range rand.Perm(len(s.view.shards)) {
-		primaries = append(primaries, s.view.shards[i].primary)
-		replicas = append(replicas, s.view.shards[i].replicas...)
+	for _, shard := range s.view.shards {
+		primaries, replicas = append(primaries, shard.primary), append(replicas, shard.replicas...)
 	}
-	nodes := append(primaries, replicas...)
+	keyless, _ := s.keyless()
+	for _, nodes := range [][]Node{primaries[min(keyless+1, len(primaries)):], replicas} {
+		rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	}
+	nodes := slices.Concat(primaries, replicas)
 	if seed := s.endpoint.seed(); !slices.Contains(nodes, seed) {
 		nodes = append(nodes, seed)
 	}
@@ -158,6 +180,9 @@ func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnsw
 	}
 	delete(s.idle, node)
 	s.busy[node] = client
+	if s.owes[node].IsZero() {
+		s.owes[node] = time.Now()
+	}
 	s.asks.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, s.endpoint.Timeout)
 		defer cancel()
@@ -169,7 +194,9 @@ func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnsw
 		} else {
 			_ = client.Close()
 		}
-		delete(s.busy, node)
+		if delete(s.busy, node); err == nil {
+			delete(s.owes, node)
+		}
 		answers <- surveyAnswer{node: node, view: view, err: err}
 	})
 	return true

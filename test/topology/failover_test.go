@@ -142,7 +142,7 @@ func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
 			stuck.Send("GET", "b")
 
 			harness.Expect(t, old, `INCR a ; MGET a c`, ":2", array(bulk("2"), bulk("1")))
-			time.Sleep(300 * time.Millisecond) // until a new client is checked on a new connection
+			time.Sleep(3 * time.Second) // a poll, and the wait for its answer, tell a frozen node from a busy one
 			harness.Expect(t, s.proxy.Dial(), `HELLO 3 ; CLIENT SETNAME new ; PING ; INCR a ; SADD {c}s x ; SMEMBERS {c}s`, "%", ok, "+PONG", ":3", ":1", "~1")
 			expectOneByOne(t, s.proxy.Dial(), `AUTH default any ; MULTI ; INCR a ; EXEC`, ok, ok, queued, array(":4\r\n"))
 			harness.Expect(t, old, `PING ; PUBLISH news x`, "+PONG", ":0")

@@ -40,6 +40,13 @@ func TestMirrorGetsWhatThePrimaryAccepted(t *testing.T) {
 	harness.WaitStat(t, primary, "blocked_clients:", 1)
 	harness.Must(t, c, `RPUSH jobs one two`)
 	expectNext(t, other, bulk("one"))
+	// A client that leaves while it is blocked takes no job with it.
+	leaver := proxy.Dial()
+	harness.Must(t, leaver, `AUTH primary`)
+	leaver.Write(harness.Pipeline(`BLPOP none 0 ; PING`))
+	harness.WaitStat(t, primary, "blocked_clients:", 1)
+	leaver.Close()
+	harness.WaitStat(t, primary, "blocked_clients:", 0)
 	harness.Must(t, other, `SUBSCRIBE news`)
 	c.Do("SET", "large", strings.Repeat("v", 3<<20))
 	harness.Must(t, c, `SET last 1`)

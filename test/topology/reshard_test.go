@@ -88,6 +88,10 @@ func TestCommandsInAMigratingSlot(t *testing.T) {
 	// A key that has moved can be watched where it is now.
 	harness.Expect(t, watcher, `WATCH {a}moves ; MULTI ; SET {a}moves 6 ; EXEC`, ok, ok, queued, array("+OK\r\n"))
 
+	both := s.proxy.Dial()
+	harness.Expect(t, both, `WATCH {a}stays ; WATCH {a}moves`, ok, ok)
+	both.ExpectClosed()
+
 	// Keys on both sides cannot be read together until the slot has moved.
 	c.Send("MGET", "{a}stays", "{a}moves")
 	redirects := s.proxy.Metric("respguard_redirects_total")

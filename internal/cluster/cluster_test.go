@@ -1,0 +1,238 @@
+package cluster
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/redcon"
+	"pgregory.net/rapid"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/topology"
+)
+
+func words(text string) [][]byte { return bytes.Fields([]byte(text)) }
+
+func specOf(text string) *command.Spec { return command.Lookup(words(text)) }
+
+// wire reads replies that are written with a space for each CRLF, and a bar between them.
+func wire(text string) (replies [][]byte) {
+	for reply := range strings.SplitSeq(text, "|") {
+		replies = append(replies, []byte(strings.ReplaceAll(reply+" ", " ", "\r\n")))
+	}
+	return replies
+}
+
+// A split request, run piece by piece on one server, must do what the whole does on another database.
+func TestSplitAndJoinMatchOneServer(t *testing.T) {
+	server := redistest.Start(t)
+	whole, pieced := redistest.Dial(t, server.Addr), redistest.Dial(t, server.Addr)
+	pieced.Do("SELECT", "1")
+	const wrongArity = "kept-ERR wrong number of arguments" // the rest varies in 6.2
+	key := rapid.StringMatching(`(\{[ab]?\})?[a-e\r\n]{0,2}`)
+	rapid.Check(t, func(t *rapid.T) {
+		protocol := rapid.SampledFrom([]string{"2", "3"}).Draw(t, "protocol")
+		whole.Do("HELLO", protocol)
+		pieced.Do("HELLO", protocol)
+		request := []string{rapid.SampledFrom([]string{"MSET", "mset", "MGET", "DEL", "UNLINK", "EXISTS", "TOUCH"}).Draw(t, "name")}
+		least := rapid.SampledFrom([]int{0, 1, 130}).Draw(t, "least")
+		request = append(request, rapid.SliceOfN(key, least, least+9).Draw(t, "arguments")...)
+		args, _ := resp.SplitRequest(resp.Command(request...), nil)
+		spec := command.Lookup(args)
+
+		pieces, seen := Split(spec, args), map[int]bool{}
+		var replies [][]byte
+		for _, piece := range pieces {
+			own, _ := resp.SplitRequest(piece.Request, nil)
+			for _, at := range spec.AppendKeys(nil, own) {
+				if topology.Slot(own[at]) != piece.Slot || seen[piece.Slot] {
+					t.Fatalf("slot %d has %q", piece.Slot, piece.Request)
+				}
+			}
+			seen[piece.Slot] = true
+			pieced.Write(string(piece.Request))
+			replies = append(replies, []byte(pieced.ReadRaw()))
+		}
+		if got, want := string(Join([]byte("kept"), spec, pieces, replies)), "kept"+whole.Do(request...); got != want && (!strings.HasPrefix(got, wrongArity) || !strings.HasPrefix(want, wrongArity)) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestJoinOfFailures(t *testing.T) {
+	args := words("MGET a b c")
+	spec := command.Lookup(args)
+	for replies, want := range map[string]string{
+		"*1 _|-FIRST|-SECOND": "-FIRST\r\n",
+		"*1 _|*2 _ _|*1 _":    "-" + unmergeable + "\r\n",
+		"*1 _|*0|*1 _":        "-" + unmergeable + "\r\n",
+		"*1 _|:1|*1 $5 a":     "-" + unmergeable + "\r\n",
+	} {
+		if got := string(Join(nil, spec, Split(spec, args), wire(replies))); got != want {
+			t.Errorf("%s: got %q, want %q", replies, got, want)
+		}
+	}
+}
+
+func TestGather(t *testing.T) {
+	for _, c := range []struct{ command, replies, want string }{
+		{"DBSIZE", ":1|:20|:300", ":321"},
+		{"DBSIZE", ":1|-FIRST|-SECOND", "-FIRST"},
+		{"FLUSHALL", "+OK|+OK", "+OK"},
+		{"FLUSHALL", "+OK|!4 OOPS", "!4 OOPS"},
+		{"SCRIPT EXISTS a b c", "*3 :1 :1 :0|*3 :1 :0 :1", "*3 :1 :0 :0"},
+		{"SCRIPT KILL", "-NOTBUSY|+OK|-NOTBUSY", "+OK"},
+		{"SCRIPT KILL", "-NOTBUSY|-UNKILLABLE|-NOTBUSY", "-UNKILLABLE"},
+		{"SCRIPT KILL", "-NOTBUSY|-NOTBUSY", "-NOTBUSY"},
+		{"RANDOMKEY", "$-1|$1 k|$-1", "$1 k"},
+		{"RANDOMKEY", "_|_", "_"},
+		{"RANDOMKEY", "_|-LOADING", "-LOADING"},
+		{"PUBSUB CHANNELS", "*2 $1 a $1 b|*0|*2 $1 c $1 a", "*3 $1 a $1 b $1 c"},
+		{"PUBSUB NUMSUB a b", "*4 $1 a :1 $1 b :0|*4 $1 a :2 $1 b :5", "*4 $1 a :3 $1 b :5"},
+		{"PUBSUB NUMSUB a", "%1 $1 a :1|%1 $1 a :2", "%1 $1 a :3"},
+		{"PUBSUB NUMSUB", "*0|*0", "*0"},
+	} {
+		if got, want := Gather(nil, specOf(c.command), wire(c.replies)), wire(c.want)[0]; !bytes.Equal(got, want) {
+			t.Errorf("%s of %s: got %q, want %q", c.command, c.replies, got, want)
+		}
+	}
+}
+
+func TestRandomKeyComesFromAnyShard(t *testing.T) {
+	seen := map[string]bool{}
+	for range 200 {
+		seen[string(Gather(nil, specOf("RANDOMKEY"), wire("$1 a|$1 b|$1 c")))] = true
+	}
+	if len(seen) != 3 {
+		t.Errorf("saw %v", seen)
+	}
+}
+
+func scanStep(cursor uint64) []byte {
+	return append(redcon.AppendBulkUint([]byte("*2\r\n"), cursor), "*1\r\n$1\r\nk\r\n"...)
+}
+
+func TestScanVisitsEachCursorOfEachNode(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		walks := rapid.SliceOfN(rapid.SliceOfN(rapid.Uint64Range(1, 1<<48-1), 0, 3), 1, 40).Draw(t, "cursors")
+		cursor, steps := "0", 0
+		for wantNode, walk := range walks {
+			previous := uint64(0)
+			for _, next := range append(walk, 0) {
+				if steps++; steps > 1 && cursor == "0" {
+					t.Fatal("the walk ended early")
+				}
+				node, request, _ := ScanRequest(words("scan "+cursor+" MATCH k*"), len(walks))
+				if node != wantNode || !bytes.Equal(request, resp.Command("scan", strconv.FormatUint(previous, 10), "MATCH", "k*")) {
+					t.Fatalf("node %d got %q; want node %d at %d", node, request, wantNode, previous)
+				}
+				reply, _ := resp.ParseValue(ScanReply(nil, scanStep(next), node, len(walks)))
+				if string(reply.Items[1].Raw) != "*1\r\n$1\r\nk\r\n" {
+					t.Fatalf("got %q", reply.Raw)
+				}
+				cursor, previous = string(reply.Items[0].Text), next
+			}
+		}
+		if cursor != "0" {
+			t.Fatalf("the walk ended at %s", cursor)
+		}
+	})
+}
+
+func TestScanEdges(t *testing.T) {
+	step, _ := resp.ParseValue(ScanReply(nil, scanStep(77), 1, 3))
+	for _, nodes := range []int{1, 2, 4} {
+		if node, request, _ := ScanRequest([][]byte{[]byte("SCAN"), step.Items[0].Text}, nodes); node != 0 || !bytes.Equal(request, resp.Command("SCAN", "0")) {
+			t.Errorf("with %d primaries in place of 3, node %d got %q", nodes, node, request)
+		}
+	}
+	for _, cursor := range []string{"x", "1.5", "18446744073709551616"} {
+		if _, _, reply := ScanRequest(words("SCAN "+cursor), 3); string(reply) != "-ERR invalid cursor\r\n" {
+			t.Errorf("%s: %q", cursor, reply)
+		}
+	}
+	if got := ScanReply(nil, scanStep(1<<48), 0, 3); !isError(got) {
+		t.Errorf("a cursor that does not fit gave %q", got)
+	}
+	if got := string(ScanReply(nil, []byte("-NOPERM\r\n"), 0, 3)); got != "-NOPERM\r\n" {
+		t.Errorf("an error became %q", got)
+	}
+}
+
+func TestParseRedirect(t *testing.T) {
+	for line, want := range map[string]Redirect{
+		"-MOVED 3999 10.0.0.1:6381\r\n": {Slot: 3999, Addr: "10.0.0.1:6381"},
+		"ASK 0 redis-2.example:7000":    {Ask: true, Addr: "redis-2.example:7000"},
+		"MOVED 16383 ::1:6381":          {Slot: 16383, Addr: "[::1]:6381"},
+		"MOVED 1 [::1]:6381":            {Slot: 1, Addr: "[::1]:6381"},
+		"MOVED 1 :6381":                 {Slot: 1, Addr: "from:6381"},
+		"MOVED 1 ?:6381":                {Slot: 1},
+	} {
+		if got, ok := ParseRedirect([]byte(line), "from:1"); !ok || got != want {
+			t.Errorf("%q: got %+v, %v", line, got, ok)
+		}
+	}
+	for _, line := range []string{"", "-ERR MOVED 1 a:1", "MOVED", "MOVED 1", "MOVED 16384 a:1", "MOVED -1 a:1", "MOVED 1 a", "ASK 1 a:x", "ASK 1 to a:1", "MOVED ASK 1 a:1"} {
+		if got, ok := ParseRedirect([]byte(line), "from:1"); ok {
+			t.Errorf("%q was read as %+v", line, got)
+		}
+	}
+}
+
+// outline is the types in a reply, and the names in its maps.
+func outline(v resp.Value) string {
+	text := string(v.Type)
+	for i, item := range v.Items {
+		if v.Type == '%' && i%2 == 0 {
+			text += string(item.Text)
+		}
+		text += "(" + outline(item) + ")"
+	}
+	return text
+}
+
+func TestDescribeHasTheFormOfARealNode(t *testing.T) {
+	node := redistest.StartCluster(t, 1, 0).Primaries[0]
+	c := redistest.Dial(t, node.Addr)
+	for _, protocol := range []int{2, 3} {
+		c.Do("HELLO", strconv.Itoa(protocol))
+		for _, name := range []string{"SLOTS", "SHARDS", "NODES", "INFO", "MYID"} {
+			reply := Describe(nil, specOf("CLUSTER "+name), "[::1]:7000", protocol)
+			got, size := resp.ParseValue(reply)
+			want, _ := resp.ParseValue([]byte(c.Do("CLUSTER", name)))
+			// Before 7.0 these two differ, and Valkey has more fields in SHARDS.
+			comparable := name != "SLOTS" && name != "SHARDS" || node.AtLeast(7, 0) && (name == "SLOTS" || !node.IsValkey)
+			if size != len(reply) || got.IsError() || comparable && outline(got) != outline(want) {
+				t.Errorf("RESP%d %s: got %q, and Redis gives %q", protocol, name, reply, want.Raw)
+			}
+		}
+	}
+	if got := Describe(nil, specOf("CLUSTER SLOTS"), "/run/respguard.sock", 2); !bytes.Contains(got, []byte("cluster.announce")) {
+		t.Errorf("on a Unix socket: %q", got)
+	}
+}
+
+func BenchmarkSplitAndJoin(b *testing.B) {
+	for _, keys := range []int{2, 10, 100, 10_000, 1_000_000} {
+		args := words("MGET")
+		for i := range keys {
+			args = append(args, fmt.Appendf(nil, "user:%d", i))
+		}
+		spec := command.Lookup(args)
+		var replies [][]byte
+		for _, piece := range Split(spec, args) {
+			replies = append(replies, append(redcon.AppendArray(nil, len(piece.Keys)), strings.Repeat("$5\r\nvalue\r\n", len(piece.Keys))...))
+		}
+		b.Run(strconv.Itoa(keys), func(b *testing.B) {
+			for b.Loop() {
+				Join(nil, spec, Split(spec, args), replies)
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*keys), "ns/key")
+		})
+	}
+}
