@@ -131,7 +131,7 @@ func (l *loop) serve(fd int, peer netip.AddrPort, layer *tlsLayer) {
 
 // closeListener accepts the clients that have already connected, which closing would reset.
 func (a *acceptor) closeListener(l *listener) {
-	for a.acceptOne(l) { //nolint:revive // the condition does the work
+	for a.acceptOne(l) { // the condition does the work
 	}
 	a.loop.pollees[l.attachment.FD] = nil
 	_ = unix.Close(l.attachment.FD)

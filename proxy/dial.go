@@ -53,7 +53,7 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 		peer = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 	}
 
-	raw := conn.(handshaker) //nolint:errcheck,forcetypeassert // TCP and Unix connections both are
+	raw := conn.(handshaker) // TCP and Unix connections both are
 	if s.upstreamTLS == nil {
 		fd, err = detach(raw)
 	} else {

@@ -56,7 +56,7 @@ func listenTCP(addr string) (*listener, error) {
 		return nil, err
 	}
 	l := &listener{addr: socket.Addr().String(), shared: shared}
-	fd, err := detach(socket.(*net.TCPListener)) //nolint:errcheck,forcetypeassert // the network is tcp
+	fd, err := detach(socket.(*net.TCPListener))
 	if err != nil {
 		return nil, err
 	}

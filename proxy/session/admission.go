@@ -247,8 +247,10 @@ func (s *Session) guardLocalOnly(r *request) bool {
 		return false
 	}
 	s.startErrand(r.clone(), func(e *errand, r *request) {
-		reply := e.ask(e.must(e.tryShared(e.group, e.anyNode())), resp.Command("CONFIG", "GET", setting))
-		if reply.IsError() || string(reply.Field(setting).Text) == "local" {
+		link := e.must(e.tryShared(e.group, e.anyNode()))
+		e.hub.gate.anyLoopback = link.Server.AtLeast(7, 2) // a server with a password does not tell the gate
+		reply := e.ask(link, resp.Command("CONFIG", "GET", setting))
+		if e.looksLocal() && (reply.IsError() || string(reply.Field(setting).Text) == "local") {
 			e.refuse(r, redcon.AppendError(nil, "ERR "+r.spec.Name+" command not allowed from a remote client of respguard, unless Redis shows that "+setting+` is "yes"`))
 			return
 		}

@@ -29,7 +29,7 @@ const (
 	// inputHighWater is the undispatched input at which a client is no longer read.
 	inputHighWater = 256 << 10
 	// blockedInputHighWater is higher, since a blocked client's leaving goes unnoticed while it is not read.
-	blockedInputHighWater = 8 << 20
+	blockedInputHighWater = 3 << 20
 	// smallReplyBytes is the size up to which holding a reply costs no more than holding its request.
 	smallReplyBytes = 32
 
@@ -80,7 +80,7 @@ func (s *Session) noteFullWindow(waitingBytes int) {
 }
 
 func (s *Session) noteReplyBytes(b *batch, n, replies int, expected int64) {
-	s.smallReplies = n <= smallReplyBytes*replies
+	s.smallReplies = 0 < n && n <= smallReplyBytes*replies
 	if b.Replies > 0 {
 		s.wake()
 		if expected > hugeReplyBytes && b.link.Use() == upstream.Shared {

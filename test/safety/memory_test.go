@@ -179,10 +179,18 @@ func TestSubscriberThatReadsNothingIsLeftToRedis(t *testing.T) {
 	server, p := harness.Front(t, measured)
 	subscriber, publisher := p.Dial(), p.Dial()
 	harness.Expect(t, subscriber, "SUBSCRIBE news", "*3")
-	message := noise(256 * kib)
-	harness.Eventually(t, "Redis to drop the subscriber for its output buffer", func() bool {
-		return publisher.Do("PUBLISH", "news", message) == ":0\r\n"
-	})
+	// Valkey does not count large messages against its limit.
+	const perWrite = 64
+	messages := strings.Repeat(redistest.Encode("PUBLISH", "news", noise(4*kib)), perWrite)
+	for sent, reply := 0, ""; reply != ":0\r\n"; sent += len(messages) {
+		if sent > 200*mib {
+			t.Fatal("Redis has not dropped the subscriber for its output buffer")
+		}
+		publisher.Write(messages)
+		for range perWrite {
+			reply = publisher.ReadRaw()
+		}
+	}
 	expectPeakUnder(t, p, streamingLimit)
 	expectEnd(t, subscriber)
 	expectOnServer(t, server, "PUBSUB CHANNELS", "*0")

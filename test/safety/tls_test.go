@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,10 +96,13 @@ func TestHugeValueStreamsUnderTLS(t *testing.T) {
 type trickle struct{ net.Conn }
 
 func (c trickle) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
-		n, err = c.Conn.Write(p[written:min(written+3, len(p))])
+	for piece := range slices.Chunk(p, 3) {
+		n, err := c.Conn.Write(piece)
+		if written += n; err != nil {
+			return written, err
+		}
 	}
-	return written, err
+	return written, nil
 }
 
 func TestClientsOfATLSListener(t *testing.T) {
