@@ -182,6 +182,9 @@ type Logging struct {
 	Level, Format string
 }
 
+// CPUs is the number of processors that the process was given at its start.
+var CPUs = runtime.GOMAXPROCS(0)
+
 // Default returns the settings that apply when nothing is configured.
 func Default() *Config {
 	return &Config{
@@ -189,7 +192,7 @@ func Default() *Config {
 		Upstream: address.Address{Network: "tcp", Addr: "127.0.0.1:6379"},
 		Admin:    "127.0.0.1:9380",
 		Mode:     Enforce,
-		Threads:  runtime.GOMAXPROCS(0),
+		Threads:  CPUs,
 		Sharing:  true,
 		Big:      Big{StringBytes: 10 * KiB, Elements: 10_000},
 		Rules: Rules{

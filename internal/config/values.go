@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"regexp"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -99,7 +98,7 @@ func durationFrom(least time.Duration) func(string) (time.Duration, error) {
 
 func parseThreads(text string) (int, error) {
 	if text == "0" || strings.EqualFold(text, "auto") {
-		return runtime.GOMAXPROCS(0), nil
+		return CPUs, nil
 	}
 	return countIn(1, maxThreads)(text)
 }
