@@ -9,6 +9,7 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"github.com/panjf2000/gnet/v2/pkg/queue"
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/topology"
@@ -18,11 +19,8 @@ import (
 const (
 	readBytes = 256 << 10
 
-	// Putting writes off to the end of a batch of events costs two system calls,
-	// and gains nothing while events come one at a time. After loneBatches such
-	// batches, the next eagerWrites go out at once.
-	loneBatches = 4
-	eagerWrites = 64
+	// busyGap is the time between events below which a loop expects another soon.
+	busyGap = 10 * time.Millisecond
 )
 
 // pollee is a descriptor's owner.
@@ -43,7 +41,9 @@ type loop struct {
 	buffers buffer.Pool
 	now     time.Time
 	events  int // counts events, to tell how busy the loop is
-	sockets int
+	busy    bool
+	dozer   dozer
+	relay   relay
 	names   map[topology.Node]resolution
 
 	plain, cipher []byte // the read buffers of all sockets
@@ -54,9 +54,7 @@ type loop struct {
 	toRead         []*socket // after this batch of events
 	endOfBatch     queue.Func
 	endQueued      bool
-	linkWriters    int // events in this batch that left a link something to send
-	wroteToLink    bool
-	lone, eager    int
+	nextRound      doorbell
 }
 
 func newLoop(server *Server) (*loop, error) {
@@ -70,7 +68,17 @@ func newLoop(server *Server) (*loop, error) {
 		l.finishBatch()
 		return nil
 	}
+	if err := errors.Join(l.dozer.open(poller), l.nextRound.open(l)); err != nil {
+		return nil, errors.Join(fmt.Errorf("open an event loop: %w", err), poller.Close())
+	}
 	return l, nil
+}
+
+func (l *loop) close() {
+	_ = l.poller.Close()
+	l.dozer.close()
+	l.relay.close()
+	l.nextRound.close()
 }
 
 func (l *loop) run() error {
@@ -90,6 +98,7 @@ func (l *loop) stop() {
 		}
 		return gneterrors.ErrEngineShutdown
 	}, nil)
+	l.dozer.rouse()
 }
 
 func (l *loop) Now() time.Time { return l.now }
@@ -107,6 +116,7 @@ func (l *loop) Post(task func()) {
 		l.finishEvent()
 		return nil
 	}, nil)
+	l.dozer.rouse()
 }
 
 func (l *loop) runTask(task func()) {
@@ -141,10 +151,13 @@ func (l *loop) watch(attachment *netpoll.PollAttachment, p pollee, edgeTriggered
 func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
 	// An event may outlive its descriptor. Its new owner then finds nothing to read.
 	if p := l.pollees[fd]; p != nil {
-		l.now = time.Now()
+		now := time.Now()
+		l.now, l.busy = now, canDoze && now.Sub(l.now) < busyGap
 		l.events++
 		p.onEvent(event, flags)
-		l.finishEvent()
+		if l.finishEvent(); l.busy {
+			l.queueEndOfBatch()
+		}
 	}
 	return nil
 }
@@ -153,16 +166,6 @@ func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) err
 func (l *loop) finishEvent() {
 	for l.hub.Settle(); len(l.clientsToFlush) > 0; l.hub.Settle() {
 		flushAll(&l.clientsToFlush)
-	}
-	if l.wroteToLink {
-		l.wroteToLink = false
-		l.linkWriters++
-		if l.eager > 0 && !l.endQueued {
-			l.eager--
-			l.flushLinks()
-			return
-		}
-		l.queueEndOfBatch()
 	}
 }
 
@@ -187,22 +190,42 @@ func (l *loop) finishBatch() {
 	clear(l.toRead[rest:])
 	l.toRead = l.toRead[:rest]
 
-	if l.linkWriters > 1 {
-		l.lone = 0
-	} else if l.lone++; l.lone >= loneBatches {
-		l.eager = eagerWrites
+	for len(l.linksToFlush) > 0 {
+		flushAll(&l.linksToFlush)
+		l.finishEvent()
 	}
 	l.endQueued = false
-	l.flushLinks()
 	if len(l.toRead) > 0 {
-		l.queueEndOfBatch()
+		l.nextRound.ring()
+	} else if l.busy {
+		l.dozer.doze()
 	}
 }
 
-func (l *loop) flushLinks() {
-	l.linkWriters = 0
-	flushAll(&l.linksToFlush)
-	l.finishEvent()
+// doorbell brings the loop back to finishBatch after its next look at all sockets.
+// A task would not do: gnet runs one that another task has queued at once.
+type doorbell struct {
+	loop       *loop
+	attachment netpoll.PollAttachment
+	button     int
+}
+
+func (d *doorbell) open(l *loop) error {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return err
+	}
+	d.loop, d.attachment.FD, d.button = l, ends[0], ends[1]
+	return errors.Join(unix.SetNonblock(ends[0], true), unix.SetNonblock(ends[1], true), l.watch(&d.attachment, d, false))
+}
+
+func (d *doorbell) close() { _, _ = unix.Close(d.attachment.FD), unix.Close(d.button) }
+
+func (d *doorbell) ring() { _, _ = transmit(d.button, d.loop.plain[:1]) }
+
+func (d *doorbell) onEvent(netpoll.IOEvent, netpoll.IOFlags) {
+	_, _ = receive(d.attachment.FD, d.loop.plain)
+	d.loop.queueEndOfBatch()
 }
 
 func flushAll(sockets *[]*socket) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,6 +67,9 @@ func Listen(options session.Options) (_ *Server, err error) {
 		}
 	}
 
+	if canDoze {
+		runtime.GOMAXPROCS(config.CPUs + cfg.Threads)
+	}
 	options.Tidied = s.janitor.returnMemory
 	s.process = session.NewProcess(options)
 	for range max(cfg.Threads, 1) {
@@ -196,7 +200,7 @@ func (s *Server) release() {
 	s.stopped = true
 	close(s.done)
 	for _, l := range s.loops {
-		_ = l.poller.Close()
+		l.close()
 	}
 	if s.acceptor != nil {
 		_ = unix.Close(s.acceptor.reserve)

@@ -17,6 +17,10 @@ import (
 const (
 	// directWriteBytes is the size from which a system call costs less than a copy.
 	directWriteBytes = 16 << 10
+	// minRelayBytes is the size from which two more system calls cost less than two copies.
+	minRelayBytes = 32 << 10
+	// relayLeadBytes is how much is read, and so copied, to find the start of a value that may be relayed.
+	relayLeadBytes = 4 << 10
 	// lingerTime is how long a closed client's input is read and dropped. Closing
 	// over unread input would reset the connection and lose the last replies.
 	lingerTime = 2 * time.Second
@@ -64,6 +68,7 @@ type socket struct {
 	hungUp      bool // the input ends after what the kernel holds
 	halfClosing bool
 	backedUp    bool // the handler is owed an OnDrained
+	relays      bool // the last value was relayed, so the next may well be
 	readQueued  bool
 	flushQueued bool
 }
@@ -75,7 +80,6 @@ func (l *loop) adopt(fd int, side side, peer netip.AddrPort, tls *tlsLayer) (*so
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	l.sockets++
 	if tls != nil {
 		tls.attach(s)
 		s.mayRead = true // the handshake may have read ahead
@@ -108,8 +112,13 @@ func (s *socket) read() {
 	}
 	defer s.recoverHandler()
 	into := s.loop.plain
-	if s.tls != nil {
+	switch {
+	case s.tls != nil:
 		into = s.loop.cipherBuffer()
+	case s.relay():
+		return
+	case s.relays:
+		into = into[:relayLeadBytes]
 	}
 	n, err := receive(s.attachment.FD, into)
 	switch {
@@ -131,6 +140,10 @@ func (s *socket) read() {
 		}
 	case n > 0:
 		s.handler.OnData(into[:n])
+		if s.relays && s.handler != nil {
+			_, unseen := s.handler.Relay()
+			s.relays = unseen > 0
+		}
 	}
 	switch {
 	case err == nil || s.reads == released:
@@ -140,6 +153,31 @@ func (s *socket) read() {
 		s.reads = readEnded
 		s.handler.OnEnd(err)
 	}
+}
+
+// relay passes on input that the handler need not see, and reports whether it has.
+func (s *socket) relay() bool {
+	if s.reads != reading {
+		return false
+	}
+	conn, n := s.handler.Relay()
+	to, _ := conn.(*socket)
+	if n == 0 || to == nil || to.tls != nil || n < minRelayBytes && !s.relays {
+		return false
+	}
+	if to.writes == writable && to.out.Len() > 0 {
+		to.send()
+	}
+	if to.writes != writable || to.out.Len() > 0 {
+		return false
+	}
+	if n = s.loop.relay.move(s, to, n); n == 0 {
+		return false
+	}
+	s.relays = true
+	s.queueRead()
+	s.handler.OnRelayed(n)
+	return true
 }
 
 func (s *socket) queueRead() {
@@ -168,30 +206,32 @@ func (s *socket) Write(p []byte) {
 		return
 	case s.tls != nil:
 		s.tls.write(p)
+		s.queueFlush()
 	case len(p) >= directWriteBytes && s.out.Len() == 0:
 		// An error leaves n at 0, and comes again in send.
 		n, _ := transmit(s.attachment.FD, p)
-		if n == len(p) {
-			return
+		if n < len(p) {
+			s.enqueue(p[n:])
 		}
-		s.out.Write(&s.loop.buffers, p[n:])
 	default:
-		s.out.Write(&s.loop.buffers, p)
+		s.enqueue(p)
 	}
+}
+
+func (s *socket) enqueue(p []byte) {
+	s.out.Write(&s.loop.buffers, p)
 	s.queueFlush()
 }
 
 func (s *socket) queueFlush() {
 	l := s.loop
-	if s.side == linkSide {
-		l.wroteToLink = true
-	}
 	if s.flushQueued {
 		return
 	}
 	s.flushQueued = true
 	if s.side == linkSide {
 		l.linksToFlush = append(l.linksToFlush, s)
+		l.queueEndOfBatch()
 	} else {
 		l.clientsToFlush = append(l.clientsToFlush, s)
 	}
@@ -304,7 +344,6 @@ func (s *socket) release() {
 	s.reads, s.handler = released, nil
 	s.dropOutput()
 	s.loop.pollees[s.attachment.FD] = nil
-	s.loop.sockets--
 	_ = unix.Close(s.attachment.FD) // which also takes it off the poller
 	if s.side == clientSide {
 		s.loop.server.clientLeft()

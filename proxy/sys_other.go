@@ -23,7 +23,21 @@ func isHangUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return netpoll.IsErrorEvent(event, flags)
 }
 
-// Only Linux has the means for these two.
+// Only Linux has the means for the rest.
+
+const canDoze = false
+
+type dozer struct{}
+
+func (*dozer) open(*netpoll.Poller) error { return nil }
+func (*dozer) close()                     {}
+func (*dozer) doze()                      {}
+func (*dozer) rouse()                     {}
+
+type relay struct{}
+
+func (*relay) move(_, _ *socket, _ int) int { return 0 }
+func (*relay) close()                       {}
 
 func limitUnacknowledged(int, time.Duration) {}
 

@@ -100,6 +100,17 @@ func (s *ReplyScanner) Between() bool { return s.size == 0 }
 // Expected is the number of bytes known to be still to come of this reply.
 func (s *ReplyScanner) Expected() int64 { return s.skip }
 
+// Skip takes n of the Expected bytes unseen, and returns the number of replies that end there.
+func (s *ReplyScanner) Skip(n int) (replies int) {
+	s.Notable = false
+	s.size += int64(n)
+	if s.skip -= int64(n); s.skip > 0 || s.owed > 0 {
+		return 0
+	}
+	s.endReply()
+	return 1
+}
+
 // Scan reads on through p, and returns how many bytes it took and how many
 // replies ended in them. It stops after most replies, after a notable one, and
 // before a push unless that comes first.

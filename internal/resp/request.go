@@ -73,6 +73,18 @@ func (f *RequestFramer) Declared() (argc int, size int64) {
 	return f.argc, f.released + int64(f.next)
 }
 
+// Expected is the number of bytes of a bulk that are still to come, once all before them is released.
+func (f *RequestFramer) Expected() int { return f.next }
+
+// Skip takes n of the Expected bytes unseen, and reports whether the request ends there.
+func (f *RequestFramer) Skip(n int) (whole bool) {
+	if f.Release(n); f.next > 0 || f.left > 0 {
+		return false
+	}
+	*f = RequestFramer{}
+	return true
+}
+
 // Release lets the caller stream a Partial request: of the buffered bytes it
 // gives up those that are framed, and returns their number. A request that
 // was released in part ends as Whole with only Size set.

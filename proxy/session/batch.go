@@ -6,6 +6,7 @@ import (
 	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -255,6 +256,20 @@ func (b *batch) OnReply(p []byte, ended int, scanner *resp.ReplyScanner) {
 	if b.Replies == 0 {
 		b.complete(scanner)
 	}
+}
+
+// Destination implements upstream.Relayer.
+func (b *batch) Destination() transport.Conn {
+	if s := b.session; s.first == b && b.fate == deliver && !b.checking && !b.echo {
+		return s.conn
+	}
+	return nil
+}
+
+// OnRelayed implements upstream.Relayer.
+func (b *batch) OnRelayed(n int) {
+	b.bytes += n
+	b.session.hub.counters.ReplyBytes += uint64(n)
 }
 
 func (b *batch) take(p []byte) {

@@ -92,6 +92,9 @@ func (e *errand) killClients(r *request) {
 	if filter.narrow { // no connection has this id
 		question = slices.Concat(r.Args[:2], [][]byte{[]byte("ID"), []byte(e.proxyID())}, pairs)
 	}
+	if !filter.skipSelf { // the client must outlive its link's reply, to get its own
+		question = append(question, []byte("SKIPME"), []byte("YES"))
+	}
 	reply := e.ask(link, resp.AppendCommand(nil, question...))
 	if reply.Type != ':' {
 		e.reply(reply.Raw)
@@ -104,7 +107,7 @@ func (e *errand) killClients(r *request) {
 		if !filter.matches(c) || c.id == e.id && filter.skipSelf {
 			continue
 		}
-		if _, redisSawIt := c.linkOn(link.Node); filter.narrow || !redisSawIt {
+		if _, redisSawIt := c.linkOn(link.Node); filter.narrow || !redisSawIt || c.id == e.id {
 			doomed[c.id] = true
 			killed++
 		}

@@ -167,12 +167,13 @@ func (e *errand) enforce(verdict *rules.Verdict, r *request) {
 	}
 	// Steps on another connection would not be tracked, and a tunnel has no place for their sum.
 	paginates := verdict.Action == rules.Paginate && e.needs&(needTracking|needTunnel) == 0
-	denial := e.denial(r)
+	answer := e.mayRun(r)
+	paginates = paginates && answer.granted() // in doubt, the steps could widen an ACL
 	switch {
-	case denial != nil && verdict.Observe:
+	case answer.denial != nil && verdict.Observe:
 		e.forward(r)
-	case denial != nil:
-		e.refuse(r, denial)
+	case answer.denial != nil:
+		e.refuse(r, answer.denial)
 	case verdict.Observe && paginates:
 		e.record(hits.WouldRewrite, r.spec, verdict)
 		e.forward(r)

@@ -94,8 +94,11 @@ func unfitForName(c byte) bool { return c < '!' || c > '~' }
 // tookEffect reports whether Redis has acted on the password and the name of a change.
 // Before 7.2, HELLO acts on the options that come before a bad one.
 func (e *errand) tookEffect(reply resp.Value) bool {
-	return !reply.IsError() ||
-		e.hub.links.ServerBefore(7, 2) && (reply.HasCode("ERR Syntax error in HELLO") || reply.HasCode("ERR Client names"))
+	return !reply.IsError() || isBadHelloOption(reply) && e.hub.links.ServerBefore(7, 2)
+}
+
+func isBadHelloOption(reply resp.Value) bool {
+	return reply.HasCode("ERR Syntax error in HELLO") || reply.HasCode("ERR Client names")
 }
 
 func carriesPassword(r *request) bool {
@@ -212,6 +215,10 @@ func (e *errand) askVerifier(r *request, c change) resp.Value {
 		e.cannotServe(&upstream.RejectedError{Reply: reply})
 		e.quit()
 	}
+	if isBadHelloOption(reply) { // no link may have had a HELLO answered yet
+		hello, _ := e.tryAsk(link, resp.Command("HELLO"))
+		e.hub.links.NoteServer(hello)
+	}
 	if e.tookEffect(reply) {
 		link.User = c.to.User
 	}
@@ -259,15 +266,13 @@ func (e *errand) reset(r *request) {
 	e.drain()
 	// Redis has to answer if it holds state, or may refuse, as it can before 7.0.
 	if len(e.own) > 0 || len(r.Args) > 1 || e.hub.links.ServerBefore(7, 0) {
-		link := e.clientLink(needState)
-		if reply := e.ask(link, r.Raw); reply.IsError() {
+		if reply := e.resetLink(r); reply.IsError() {
 			if e.txn != nil && e.txn.held {
 				e.txn.add(e.hub.buffers, standIn)
 			}
 			e.reply(reply.Raw)
 			return
 		}
-		link.Reset()
 	}
 	e.endTransaction()
 	e.endWatch()
@@ -286,4 +291,18 @@ func (e *errand) reset(r *request) {
 	}
 	e.logOut()
 	e.reply([]byte("+RESET\r\n"))
+}
+
+// resetLink sends RESET on the client's own link. If its login no longer opens one, there is nothing to reset.
+func (e *errand) resetLink(r *request) resp.Value {
+	link, err := e.tryAwait(func() *upstream.Link { return e.linkAt(e.keyless().node, upstream.PlainLane, needState) })
+	if upstream.Rejection(err) != nil && len(r.Args) == 1 {
+		e.dropFailedLinks()
+		return resp.Value{}
+	}
+	reply := e.ask(e.must(link, err), r.Raw)
+	if !reply.IsError() {
+		link.Reset()
+	}
+	return reply
 }

@@ -29,7 +29,7 @@ func (o *ownLink) prepare() {
 // OnPush implements upstream.Tenant.
 func (o *ownLink) OnPush(p []byte, ended bool) {
 	s := o.session
-	if o.push == nil && (o.ignoring || s.phase != serving) {
+	if o.push == nil && (o.ignoring || s.phase != serving || o.muted()) {
 		o.ignoring = !ended
 		return
 	}
@@ -47,6 +47,11 @@ func (o *ownLink) OnPush(p []byte, ended bool) {
 		}
 	}
 	s.wake()
+}
+
+// muted follows Redis before 7.0, where CLIENT REPLY OFF covers pushes too.
+func (o *ownLink) muted() bool {
+	return o.session.replyMode == replyOff && !o.link.Server.AtLeast(7, 0)
 }
 
 func (o *ownLink) endPush() {

@@ -79,7 +79,7 @@ func (e *errand) walk(p *pages, ask func(step []byte) (resp.Value, bool), key ..
 	cursor, count := []byte("0"), firstStepCount
 	for {
 		step := append(append([][]byte{[]byte(p.Command)}, key...), cursor, []byte("COUNT"), strconv.AppendInt(nil, int64(count), 10))
-		if p.Match != nil {
+		if len(key) == 0 { // KEYS, whose pattern may be empty
 			step = append(step, []byte("MATCH"), p.Match)
 		}
 		reply, ok := ask(resp.AppendCommand(nil, step...))

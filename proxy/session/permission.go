@@ -30,13 +30,13 @@ type permission struct {
 
 func (p permission) granted() bool { return p.known && p.denial == nil }
 
-// denial returns the error with which Redis would reject r before running it,
-// or nil. A client that Redis would turn away must not learn about a key from a refusal.
-func (e *errand) denial(r *request) []byte {
+// mayRun finds out whether Redis would reject r before running it. A client
+// that Redis would turn away must not learn about a key from a refusal.
+func (e *errand) mayRun(r *request) permission {
 	if e.mayRunAnything(r) {
-		return nil
+		return permission{known: true}
 	}
-	return e.permissionFor(r).denial
+	return e.permissionFor(r)
 }
 
 // mayRunAnything recognises the default user in its usual state, on a server that has

@@ -7,6 +7,7 @@ import (
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/mirror"
 	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )
@@ -163,17 +164,37 @@ func (s *Session) streamOn(input []byte) (taken int, progress bool) {
 		s.closeForProtocol(r.Problem)
 		return 0, false
 	}
-	st.size += int64(taken)
-	if status == resp.Whole && st.batch != nil && st.head.spec.Role == command.RolePlain {
+	s.streamed(input[:taken], taken, status == resp.Whole)
+	return taken, status == resp.Whole
+}
+
+// Relay implements transport.Handler.
+func (s *Session) Relay() (to transport.Conn, n int) {
+	if st := s.stream; st != nil && st.link != nil && st.link.Ready() && s.input.Len() == 0 && s.phase == serving && !s.ended {
+		return st.link.Conn(), s.framer.Expected()
+	}
+	return nil, 0
+}
+
+// OnRelayed implements transport.Handler.
+func (s *Session) OnRelayed(n int) {
+	s.hub.counters.RequestBytes += uint64(n)
+	s.streamed(nil, n, s.framer.Skip(n))
+}
+
+// streamed counts n more bytes of the request, and sends those that have not been relayed.
+func (s *Session) streamed(unsent []byte, n int, whole bool) {
+	st := s.stream
+	st.size += int64(n)
+	if whole && st.batch != nil && st.head.spec.Role == command.RolePlain {
 		st.batch.Patience = upstream.Prompt
 	}
 	if st.link != nil {
-		st.link.Write(input[:taken])
+		st.link.Write(unsent)
 	}
-	if status == resp.Whole {
+	if whole {
 		s.endStream()
 	}
-	return taken, status == resp.Whole
 }
 
 func (s *Session) endStream() {

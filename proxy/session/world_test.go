@@ -129,6 +129,7 @@ func (w *world) deliver(c *fakeConn, n int) bool {
 	switch n = min(n, len(c.incoming)); {
 	case c.closed || c.paused || c.endSeen:
 		return false
+	case n > 0 && n%2 == 0 && w.relay(c, n):
 	case n > 0:
 		p := slices.Clone(c.incoming[:n])
 		c.incoming = c.incoming[n:]
@@ -141,6 +142,16 @@ func (w *world) deliver(c *fakeConn, n int) bool {
 		return false
 	}
 	return true
+}
+
+func (w *world) relay(c *fakeConn, most int) bool {
+	to, n := c.handler.Relay()
+	if n = min(n, most); n > 0 {
+		to.Write(c.incoming[:n])
+		c.incoming = c.incoming[n:]
+		w.event(c.handler, func() { c.handler.OnRelayed(n) })
+	}
+	return n > 0
 }
 
 func (w *world) serve(link *fakeLink, n int) bool {

@@ -38,6 +38,10 @@ type Conn interface {
 type Handler interface {
 	// OnData delivers bytes that are valid only during the call.
 	OnData(p []byte)
+	// Relay says that the next n bytes, if n is not 0, would only be written to
+	// another Conn. Any of them may then go there unseen, reported by OnRelayed.
+	Relay() (to Conn, n int)
+	OnRelayed(n int)
 	// OnEnd says that nothing more will be read. The socket stays open for writing.
 	OnEnd(cause error)
 	// OnDrained says that Buffered has fallen, after Write had left bytes waiting.

@@ -3,6 +3,7 @@ package upstream
 import (
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/transport"
 )
 
 // Patience says how long a call's replies may take.
@@ -54,6 +55,14 @@ type Sink interface {
 	OnReply(p []byte, ended int, scanner *resp.ReplyScanner)
 	// OnLost says that the link has closed, so the outcome is unknown.
 	OnLost()
+}
+
+// Relayer is a Sink that may need no more of a reply than to pass it on.
+type Relayer interface {
+	// Destination is where its bytes go next, unchanged and at once, or nil.
+	Destination() transport.Conn
+	// OnRelayed counts bytes that have gone there. An OnReply without bytes follows.
+	OnRelayed(n int)
 }
 
 // Capture gathers a Sink's bytes into whole replies. It needs Call.OneByOne.

@@ -131,8 +131,13 @@ func (l *Link) SendIgnoring(request []byte) {
 func (l *Link) Write(p []byte) {
 	l.active = l.group.pool.loop.Now()
 	l.group.pool.keepWatch()
-	l.conn.Write(p)
+	if len(p) > 0 {
+		l.conn.Write(p)
+	}
 }
+
+// Conn is the link's socket, for the rest of a streamed request to be relayed to.
+func (l *Link) Conn() transport.Conn { return l.conn }
 
 // Buffered is the number of request bytes that wait for the server to read.
 func (l *Link) Buffered() int { return l.conn.Buffered() }
@@ -200,6 +205,30 @@ func (l *Link) OnData(p []byte) {
 			p = p[l.readReplies(p, l.first.Replies):]
 		}
 	}
+	l.settle()
+}
+
+// Relay implements transport.Handler.
+func (l *Link) Relay() (to transport.Conn, n int) {
+	if n = int(l.scanner.Expected()); n > 0 && l.first != nil && l.pushes.frame == undecided {
+		if relayer, ok := l.first.Sink.(Relayer); ok {
+			if to = relayer.Destination(); to != nil {
+				return to, n
+			}
+		}
+	}
+	return nil, 0
+}
+
+// OnRelayed implements transport.Handler.
+func (l *Link) OnRelayed(n int) {
+	l.active = l.group.pool.loop.Now()
+	l.first.Sink.(Relayer).OnRelayed(n) //nolint:errcheck // Relay has checked
+	l.deliver(l.first, nil, l.scanner.Skip(n))
+	l.settle()
+}
+
+func (l *Link) settle() {
 	if l.halfClosed && l.Idle() && !l.pushes.tunnel {
 		l.Close()
 	} else if l.use == Retired {

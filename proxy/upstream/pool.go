@@ -229,6 +229,13 @@ func (p *Pool) ServerBefore(major, minor int) bool {
 	return p.server.Major > 0 && !p.server.AtLeast(major, minor)
 }
 
+// NoteServer learns the server's version from a reply to HELLO outside a handshake.
+func (p *Pool) NoteServer(hello resp.Value) {
+	if server := parseServer(hello); server.Major > 0 {
+		p.server = server
+	}
+}
+
 func (p *Pool) forget(link *Link, wasReady bool) {
 	delete(p.links, link)
 	switch {
