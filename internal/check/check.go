@@ -33,8 +33,9 @@ func discover(ctx context.Context, cfg *config.Config) (*topology.Endpoint, *top
 		return nil, nil, err
 	}
 	layout, err := endpoint.Discover(ctx)
-	endpoint.Timeout = max(endpoint.Timeout, minPatience)
-	return endpoint, layout, err
+	patient := *endpoint // a copy, since go-redis may still be redialling through the original
+	patient.Timeout = max(patient.Timeout, minPatience)
+	return &patient, layout, err
 }
 
 // Servers reports on the upstream's primaries, and on the mirror. On Sentinel and Cluster it takes in
