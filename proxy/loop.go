@@ -229,7 +229,7 @@ func (d *doorbell) onEvent(netpoll.IOEvent, netpoll.IOFlags) {
 }
 
 func flushAll(sockets *[]*socket) {
-	for i := 0; i < len(*sockets); i++ { // flushing may add more
+	for i := 0; i < len(*sockets); i++ { //nolint:intrange // flushing may add more
 		s := (*sockets)[i]
 		(*sockets)[i], s.flushQueued = nil, false
 		s.flush()

@@ -24,6 +24,8 @@ const (
 	// lingerTime is how long a closed client's input is read and dropped. Closing
 	// over unread input would reset the connection and lose the last replies.
 	lingerTime = 2 * time.Second
+	// quietTime is the silence after which a client has no input on its way.
+	quietTime = 500 * time.Millisecond
 )
 
 type side uint8
@@ -60,6 +62,7 @@ type socket struct {
 	out        buffer.Queue
 	tls        *tlsLayer // nil for plain text
 	peer       netip.AddrPort
+	lastEvent  time.Time
 
 	side        side
 	reads       readState
@@ -90,6 +93,7 @@ func (l *loop) adopt(fd int, side side, peer netip.AddrPort, tls *tlsLayer) (*so
 
 func (s *socket) onEvent(event netpoll.IOEvent, flags netpoll.IOFlags) {
 	hungUp := isHangUp(event, flags)
+	s.lastEvent = s.loop.now
 	if s.writes == waitsForRoom && (hungUp || netpoll.IsWriteEvent(event)) {
 		s.send()
 	}
@@ -327,7 +331,7 @@ func (s *socket) Close() {
 		s.tls.closeWrite()
 		s.send()
 	}
-	if s.side == linkSide || s.reads == readEnded {
+	if s.side == linkSide || s.reads == readEnded || !s.mayRead && s.loop.now.Sub(s.lastEvent) > quietTime {
 		s.release()
 		return
 	}

@@ -48,6 +48,8 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 		return nil
 	}
 	switch {
+	case reply.Type == ':':
+		j.inspectLength(p, spec, args, reply.Integer)
 	case spec.Flags.Has(command.Script):
 		if f, isBig := p.describeReply(reply, reply.Elements, p.big.bytes); isBig {
 			f.Key = j.scriptName(spec, args[1])
@@ -65,6 +67,23 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 		j.inspectKeyed(p, spec, args, reply, c, now)
 	}
 	return j.findings
+}
+
+// inspectLength notices a big key by its length, which is how a queue that only grows shows itself.
+func (j *Judge) inspectLength(p *Policy, spec *command.Spec, args [][]byte, length int64) {
+	switch {
+	case !spec.Flags.Has(command.ReplyIsLength):
+	case spec.Type == command.String && length > p.big.bytes:
+		j.found(spec, args[1], Finding{Bytes: length})
+	case spec.Type != command.String && length > p.big.elements:
+		j.found(spec, args[1], Finding{Elements: length})
+	}
+	if len(j.findings) > 0 && spec.Flags.Has(command.Write) {
+		j.findings[0].Rule = config.RuleBigValue
+		if !p.bigValue.isOn() {
+			j.findings = j.findings[:0]
+		}
+	}
 }
 
 func (j *Judge) found(spec *command.Spec, key []byte, f Finding) {

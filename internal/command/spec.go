@@ -43,6 +43,7 @@ const (
 	ChangesLogins                   // may change who can log in
 	SingleKey                       // exactly one key, at index 1
 	ReplyPerKey                     // its reply is an array with one item for each key
+	ReplyIsLength                   // its reply is the key's length: in bytes for a string, else in elements
 )
 
 // Has reports whether any of the given flags is set.

@@ -36,7 +36,8 @@ func keyCommands() rows {
 
 func stringCommands() rows {
 	return ofType(String,
-		reads("GET 2, STRLEN 2, GETRANGE 4, SUBSTR 4, DIGEST 2, GETBIT 3, BITCOUNT -2, BITPOS -3, BITFIELD_RO -2"),
+		reads("STRLEN 2").flags(ReplyIsLength),
+		reads("GET 2, GETRANGE 4, SUBSTR 4, DIGEST 2, GETBIT 3, BITCOUNT -2, BITPOS -3, BITFIELD_RO -2"),
 		reads("MGET -2").keys(allKeys).flags(ReplyPerKey).spread(SpreadSplitList),
 		reads("LCS -3").keys(twoKeys),
 		reads("STRALGO -2").keys(noKeys.then(stralgoKeys)),
@@ -48,8 +49,8 @@ func stringCommands() rows {
 		writes("MSETEX -4", replacesAll).keys(noKeys.then(counted(1, 2))).values(afterEachKey),
 		writes("INCR 2, DECR 2, INCRBY 3, DECRBY 3, INCRBYFLOAT 3, INCREX -2, GETEX -2", nil),
 		writes("GETDEL 2, DELIFEQ 3", nil), // they fail on a collection
-		inserts("APPEND 3", valueAt(2)),
-		grows("SETRANGE 4", replacesFirst).values(valueAt(3)).cost(extension(1)),
+		inserts("APPEND 3", valueAt(2)).flags(ReplyIsLength),
+		grows("SETRANGE 4", replacesFirst).values(valueAt(3)).cost(extension(1)).flags(ReplyIsLength),
 		grows("SETBIT 4", replacesFirst).cost(extension(8)),
 		grows("BITFIELD -2, PFADD -2", replacesFirst),
 		grows("BITOP -4", replacesFirst).keys(keysAt(2, -1, 1)),
@@ -61,7 +62,8 @@ func stringCommands() rows {
 
 func hashCommands() rows {
 	return ofType(Hash,
-		reads("HGET 3, HMGET -3, HEXISTS 3, HLEN 2, HSTRLEN 3, HTTL -5, HPTTL -5, HEXPIRETIME -5, HPEXPIRETIME -5"),
+		reads("HLEN 2").flags(ReplyIsLength),
+		reads("HGET 3, HMGET -3, HEXISTS 3, HSTRLEN 3, HTTL -5, HPTTL -5, HEXPIRETIME -5, HPEXPIRETIME -5"),
 		reads("HGETALL 2").cost(whole("HSCAN or HMGET", Paging{"HSCAN", TakePairs, ReplyMap})),
 		reads("HKEYS 2").cost(whole("HSCAN", Paging{"HSCAN", TakeFields, ReplyArray})),
 		reads("HVALS 2").cost(whole("HSCAN or HMGET", Paging{"HSCAN", TakeValues, ReplyArray})),
@@ -78,10 +80,11 @@ func hashCommands() rows {
 
 func listCommands() rows {
 	return ofType(List,
-		reads("LLEN 2, LINDEX 3"),
+		reads("LLEN 2").flags(ReplyIsLength),
+		reads("LINDEX 3"),
 		reads("LRANGE 4").cost(listRange),
 		reads("LPOS -3").cost(listPosition),
-		inserts("LPUSH -3, RPUSH -3, LPUSHX -3, RPUSHX -3", items(2)),
+		inserts("LPUSH -3, RPUSH -3, LPUSHX -3, RPUSHX -3", items(2)).flags(ReplyIsLength),
 		inserts("LINSERT 5", items(4)).cost(listSearch),
 		grows("LSET 4", overwritesItem).values(valueAt(3)),
 		writes("LPOP -2, RPOP -2", pops).cost(pop),
@@ -100,7 +103,8 @@ func listCommands() rows {
 
 func setCommands() rows {
 	return ofType(Set,
-		reads("SCARD 2, SISMEMBER 3, SMISMEMBER -3"),
+		reads("SCARD 2").flags(ReplyIsLength),
+		reads("SISMEMBER 3, SMISMEMBER -3"),
 		reads("SMEMBERS 2").cost(whole("SSCAN or SISMEMBER", Paging{"SSCAN", TakeEach, ReplySet})),
 		reads("SRANDMEMBER -2").cost(random("")),
 		reads("SSCAN -3").cost(scanStep(2)),
@@ -121,7 +125,8 @@ func setCommands() rows {
 func sortedSetCommands() rows {
 	sources, stored := noKeys.then(counted(1, 1)), oneKey.then(counted(2, 1))
 	return ofType(SortedSet,
-		reads("ZCARD 2, ZCOUNT 4, ZLEXCOUNT 4, ZSCORE 3, ZMSCORE -3, ZRANK -3, ZREVRANK -3"),
+		reads("ZCARD 2").flags(ReplyIsLength),
+		reads("ZCOUNT 4, ZLEXCOUNT 4, ZSCORE 3, ZMSCORE -3, ZRANK -3, ZREVRANK -3"),
 		reads("ZRANGE -4").cost(sortedRange(rangeForm{key: 1, open: true})),
 		reads("ZREVRANGE -4").cost(sortedRange(rangeForm{key: 1, reverse: true})),
 		reads("ZRANGEBYSCORE -4").cost(sortedRange(rangeForm{key: 1, by: byScore})),
@@ -166,7 +171,7 @@ func geoCommands() rows {
 
 func streamCommands() rows {
 	return ofType(Stream,
-		reads("XLEN 2"),
+		reads("XLEN 2").flags(ReplyIsLength),
 		reads("XRANGE -4").cost(streamRange(2, 3)),
 		reads("XREVRANGE -4").cost(streamRange(3, 2)),
 		reads("XPENDING -3").cost(pendingRange),
@@ -186,7 +191,8 @@ func streamCommands() rows {
 
 func arrayCommands() rows {
 	return ofType(Array,
-		reads("ARCOUNT 2, ARLEN 2, ARNEXT 2, ARGET 3, ARMGET -3, ARINFO -2"),
+		reads("ARCOUNT 2").flags(ReplyIsLength),
+		reads("ARLEN 2, ARNEXT 2, ARGET 3, ARMGET -3, ARINFO -2"),
 		reads("ARGETRANGE 4").cost(arrayRange),
 		reads("ARSCAN -4").cost(arrayScan),
 		reads("ARGREP -6, AROP -5").cost(arraySearch),
@@ -203,7 +209,8 @@ func arrayCommands() rows {
 
 func vectorSetCommands() rows {
 	return ofType(VectorSet,
-		reads("VCARD 2, VDIM 2, VEMB -3, VGETATTR 3, VINFO 2, VISMEMBER 3, VLINKS -3"),
+		reads("VCARD 2").flags(ReplyIsLength),
+		reads("VDIM 2, VEMB -3, VGETATTR 3, VINFO 2, VISMEMBER 3, VLINKS -3"),
 		reads("VRANDMEMBER -2").cost(random("")),
 		reads("VRANGE -4").cost(vectorRange),
 		reads("VSIM -4").exclusive().cost(similarity), // runs in a thread, with its caller blocked

@@ -21,7 +21,8 @@ func frameInline(buf []byte, r *Request) Status {
 
 	r.words = r.words[:0]
 	for line = skipSpace(line); len(line) > 0; line = skipSpace(line) {
-		start, ok := len(r.words), false
+		start := len(r.words)
+		var ok bool
 		if r.words, line, ok = appendWord(r.words, line); !ok {
 			return r.reject("unbalanced quotes in request")
 		}

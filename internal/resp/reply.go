@@ -28,6 +28,8 @@ type Shape struct {
 	Elements int64
 	// Bytes is a string's length, or the size on the wire of anything else.
 	Bytes int64
+	// Integer is the value of an integer, if the scanner reads those.
+	Integer int64
 	// Parts lists the direct children that are big or are errors.
 	Parts []Part
 }
@@ -65,6 +67,8 @@ type ReplyScanner struct {
 	Sizes *SizeCounts
 	// NoteAll makes every reply notable.
 	NoteAll bool
+	// ReadIntegers takes an integer reply for a length, which may be big.
+	ReadIntegers bool
 
 	// Notable is set when the last reply that Scan ended is an error, a push
 	// or big. Shape and ErrorText then describe it, until the next call.
@@ -91,7 +95,7 @@ type lineKind uint8
 const (
 	noLine lineKind = iota
 	skippedLine
-	errorLine
+	keptLine
 )
 
 // Between reports whether the scanner stands between two replies.
@@ -157,9 +161,15 @@ func (s *ReplyScanner) plainReply(p []byte, at int) int {
 		}
 	case '+', ':':
 		for i, c := range p[at:min(at+maxHeader, len(p))] {
-			if c == '\n' {
-				return at + i + 1
+			if c != '\n' {
+				continue
 			}
+			if s.ReadIntegers && p[at] == ':' {
+				if length, _ := ParseInt(p[at+1 : max(at+1, at+i-1)]); s.Big.holdsLength(length) {
+					return 0
+				}
+			}
+			return at + i + 1
 		}
 	}
 	return 0
@@ -219,7 +229,7 @@ func (s *ReplyScanner) readLine(p []byte) int {
 	if end >= 0 {
 		n = end + 1
 	}
-	if s.line == errorLine {
+	if s.line == keptLine {
 		text := bytes.TrimRight(p[:n], "\r\n")
 		s.ErrorText = append(s.ErrorText, text[:min(len(text), maxErrorText-len(s.ErrorText))]...)
 	}
@@ -238,8 +248,8 @@ func (s *ReplyScanner) readHeader(p []byte, n int) int {
 	switch kind {
 	case '+', '-', ':', ',', '#', '(', '_':
 		s.line = skippedLine
-		if kind == '-' && s.Shape.Type == 0 {
-			s.line, s.ErrorText = errorLine, s.ErrorText[:0]
+		if s.Shape.Type == 0 && (kind == '-' || kind == ':' && s.ReadIntegers) {
+			s.line, s.ErrorText = keptLine, s.ErrorText[:0]
 		}
 		s.begin(Part{Type: kind}, 0, offset)
 		return n + 1
@@ -346,6 +356,9 @@ func (s *ReplyScanner) endReply() {
 	if !isString {
 		shape.Bytes = s.size
 	}
+	if shape.Type == ':' && s.ReadIntegers {
+		shape.Integer, _ = ParseInt(s.ErrorText)
+	}
 	s.size = 0
 	s.Notable = s.NoteAll || shape.Type == '-' || shape.Type == '>' || s.Big.Holds(shape)
 }
@@ -354,5 +367,7 @@ func (s *ReplyScanner) endReply() {
 func (b Big) Holds(shape *Shape) bool {
 	isString := shape.Type == '$' || shape.Type == '='
 	return len(shape.Parts) > 0 || above(shape.Elements, b.Elements) || above(shape.Bytes, b.TotalBytes) ||
-		isString && above(shape.Bytes, b.StringBytes)
+		isString && above(shape.Bytes, b.StringBytes) || b.holdsLength(shape.Integer)
 }
+
+func (b Big) holdsLength(n int64) bool { return above(n, b.Elements) || above(n, b.StringBytes) }

@@ -82,6 +82,19 @@ func TestScanStopsBeforeAPushAndKeepsErrorText(t *testing.T) {
 	}
 }
 
+func TestIntegersAreLengthsOnlyOnRequest(t *testing.T) {
+	const input = ":12000\r\n"
+	for cut := range len(input) {
+		for _, read := range []bool{false, true} {
+			s := ReplyScanner{Big: Big{Elements: 10000}, ReadIntegers: read}
+			s.Scan([]byte(":10000\r\n"+input[:cut]), 2)
+			if _, replies := s.Scan([]byte(input[cut:]), 1); replies != 1 || s.Notable != read || read && s.Shape.Integer != 12000 {
+				t.Errorf("cut at %d, reading integers %t: notable %t, %+v", cut, read, s.Notable, s.Shape)
+			}
+		}
+	}
+}
+
 func TestParseValue(t *testing.T) {
 	input := "|1\r\n+k\r\n:1\r\n%2\r\n$2\r\nid\r\n:7\r\n+list\r\n*2\r\n$-1\r\n-ERR x\r\n"
 	v, size := ParseValue([]byte(input + "+next\r\n"))

@@ -189,7 +189,7 @@ func (s *Session) seal() {
 }
 
 func (s *Session) send(b *batch, wire []byte) {
-	b.sent = s.hub.loop.Now()
+	b.sent, b.ReadIntegers = s.hub.loop.Now(), b.flags.Has(command.ReplyIsLength)
 	s.hub.shardCommands[b.to.node] += uint64(b.Replies)
 	if b.flags&command.Write != 0 {
 		s.noteWriteOn(b.link)

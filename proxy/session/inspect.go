@@ -94,7 +94,9 @@ func (b *batch) inspectBig(spec *command.Spec, args [][]byte, shape *resp.Shape)
 	findings := s.hub.judge.InspectReply(spec, args, shape, client, s.hub.loop.Now())
 	for i := range findings {
 		served := shape.Bytes
-		if len(findings) > 1 || len(shape.Parts) > 0 && spec.Flags.Has(command.ReplyPerKey) {
+		if shape.Type == ':' {
+			served = 0
+		} else if len(findings) > 1 || len(shape.Parts) > 0 && spec.Flags.Has(command.ReplyPerKey) {
 			served = findings[i].Bytes
 		}
 		s.recordOne(hits.Observed, spec, &findings[i], b.db, served)

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"slices"
+
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/command"
@@ -33,7 +35,9 @@ func (s *Session) sendLabel(r *request, to target) bool {
 	isOwn := len(s.own) > 0
 	// An exemption may go by name, so the next request waits for it.
 	s.sendAlone(r, to, sending{hold: isName, then: func(b *batch, reply *resp.ReplyScanner) {
-		if failed(reply) {
+		// A server too old for SETINFO has nothing against it, and the logs are better for the library's name.
+		tooOld := !isName && !b.link.Server.AtLeast(7, 2) && !slices.ContainsFunc([]byte(value), unfitForName)
+		if failed(reply) && !tooOld {
 			return
 		}
 		if *field = value; isName && isOwn {
@@ -93,6 +97,9 @@ func (e *errand) setReplyMode(r *request) {
 		question = r.Raw
 	}
 	reply := e.ask(e.clientLink(0), question)
+	if reply.HasCode("ERR unknown command") { // the text quotes the arguments
+		reply = e.ask(e.clientLink(0), r.Raw)
+	}
 	if !reply.IsError() {
 		e.replyMode = mode
 	}

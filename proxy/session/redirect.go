@@ -19,8 +19,9 @@ const (
 )
 
 var (
-	askingRequest     = resp.Command("ASKING")
-	errEndlessDetours = errors.New("the Cluster's nodes keep redirecting the request")
+	askingRequest       = resp.Command("ASKING")
+	errStreamRedirected = errors.New("a request too large to keep was redirected, and has not run")
+	errEndlessDetours   = errors.New("the Cluster's nodes keep redirecting the request")
 )
 
 // redirection is a batch's state on a Cluster, where any request may be turned
@@ -134,6 +135,12 @@ func (b *batch) turnAway(refusal []byte) bool {
 	redirect, moved := cluster.ParseRedirect(refusal, b.link.Node.Addr)
 	if moved && redirect.Slot != b.to.slot && b.to.slot != noSlot {
 		return false // a script's own error
+	}
+	if b.summarised {
+		s.hub.process.options.Topology.Refresh()
+		s.giveUp(causeUnreachable, errStreamRedirected)
+		b.OnLost()
+		return true
 	}
 	if b.detour == nil {
 		b.detour = &detour{replies: b.answered, began: now}

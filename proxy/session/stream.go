@@ -7,6 +7,7 @@ import (
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/mirror"
 	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
@@ -19,6 +20,8 @@ const (
 	maxSharedRequestBytes = 512 << 10
 	// A request streams once this much of it has come: it has many arguments, or names several keys.
 	maxGatheredBytes = 4 << 20
+	// On a Cluster a request is kept whole up to this size, so that it can follow a redirect.
+	maxRedirectableBytes = 16 << 20
 	// headBytes is how much of a request is read for its name and key.
 	headBytes = 8 << 10
 )
@@ -82,7 +85,7 @@ func (s *Session) startStream(input []byte) bool {
 		}
 	}
 	s.beginRequest()
-	if st.refusal == nil && !s.openStream(st) {
+	if st.refusal == nil && !s.openStream(st, declared) {
 		return false
 	}
 	s.stream, s.lastCommand = st, head.spec.ID
@@ -103,10 +106,7 @@ func (s *Session) streamableHead(input []byte, declared int64) *request {
 	if role := head.spec.Role; role != command.RolePlain && role != command.RoleUnknown || s.policy().Watches(head.spec) {
 		return nil
 	}
-	// A Cluster may ask for it to be sent elsewhere, and the mirror needs a copy.
-	mustKeep := s.hub.links.Routes().Cluster || s.hub.mirror != nil && declared <= mirror.MaxRequestBytes ||
-		!gathered && !head.is(command.SingleKey)
-	if mustKeep {
+	if s.mustKeep(head, declared) || !gathered && !head.is(command.SingleKey) {
 		if limit, blocks := s.hub.judge.ValueLimit(head.spec, head.Args, s.rulesClient(), s.hub.loop.Now()); !blocks || declared <= limit {
 			return nil
 		}
@@ -114,14 +114,27 @@ func (s *Session) streamableHead(input []byte, declared int64) *request {
 	return head
 }
 
-func (s *Session) openStream(st *stream) bool {
+// mustKeep reports whether a request is needed whole: a Cluster may send it elsewhere, and the mirror needs a copy.
+func (s *Session) mustKeep(head *request, declared int64) bool {
+	if s.hub.links.Routes().Cluster && (declared <= maxRedirectableBytes || !head.is(command.SingleKey) || s.txn != nil || s.subscribedLink() != nil) {
+		return true
+	}
+	return s.hub.mirror != nil && declared <= mirror.MaxRequestBytes
+}
+
+func (s *Session) openStream(st *stream, declared int64) bool {
 	if !s.hasRoom() || !s.followRoutes() {
 		return false
 	}
-	if s.starved = s.routes.Cluster; s.starved {
-		return false
+	var to target
+	if s.routes.Cluster {
+		// An earlier request may yet be redirected, and must run first.
+		if s.starved = s.mustKeep(st.head, declared); s.starved || s.first != nil {
+			return false
+		}
+		to = s.targetOf(topology.Slot(st.head.Args[1]))
 	}
-	if st.link = s.linkFor(st.head, target{}, needBulk); st.link == nil {
+	if st.link = s.linkFor(st.head, to, needBulk); st.link == nil {
 		if err := s.takeLinkError(); err != nil {
 			s.cannotServe(err)
 		}
@@ -131,7 +144,7 @@ func (s *Session) openStream(st *stream) bool {
 	if s.needs&needTunnel != 0 {
 		return true
 	}
-	st.batch = s.begin(st.link, target{})
+	st.batch = s.begin(st.link, to)
 	st.batch.Patience, st.batch.NoteAll = upstream.Slow, true // the client sets the pace
 	st.batch.then = func(b *batch, reply *resp.ReplyScanner) {
 		st.batch = nil

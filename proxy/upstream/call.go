@@ -31,6 +31,8 @@ type Call struct {
 	OneByOne bool
 	// NoteAll has the scanner describe every reply.
 	NoteAll bool
+	// ReadIntegers says that some of its replies are the lengths of keys.
+	ReadIntegers bool
 	// Measured counts the replies in the size histogram.
 	Measured bool
 	// Confirm is set for a subscription command, which is answered by pushes or by one error.

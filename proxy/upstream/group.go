@@ -231,7 +231,7 @@ func (l *Link) settleRetired() {
 
 func (l *Link) reusable() bool { return l.state == ready && l.Idle() && l.freezers == 0 && !l.spent }
 
-// Keep, until Drop, stops the link from being closed or lent. WAIT needs the connection that carried a write.
+// Keep stops the link from being closed or lent, until Drop. WAIT needs the connection that carried a write.
 func (l *Link) Keep() { l.keepers++ }
 
 // Drop undoes Keep.
@@ -240,7 +240,7 @@ func (l *Link) Drop() {
 	l.settleRetired()
 }
 
-// Freeze, until Thaw, keeps new writes off a kept link, so that its replication offset stands still.
+// Freeze keeps new writes off a kept link until Thaw, so that its replication offset stands still.
 func (l *Link) Freeze() {
 	l.freezers++
 	if l.use == Shared {

@@ -197,11 +197,12 @@ func (l *Link) OnData(p []byte) {
 	pool := l.group.pool
 	l.active, l.scanner.Big = pool.loop.Now(), pool.settings.Big
 	for len(p) > 0 && l.state != closed {
-		if l.tenant != nil && l.pushes.mayCome(l, p) {
+		switch {
+		case l.tenant != nil && l.pushes.mayCome(l, p):
 			p = l.readAmongPushes(p)
-		} else if l.first == nil || p[0] == '>' && l.scanner.Between() {
+		case l.first == nil || p[0] == '>' && l.scanner.Between():
 			l.fail(errUnaskedFor)
-		} else {
+		default:
 			p = p[l.readReplies(p, l.first.Replies):]
 		}
 	}
@@ -223,7 +224,7 @@ func (l *Link) Relay() (to transport.Conn, n int) {
 // OnRelayed implements transport.Handler.
 func (l *Link) OnRelayed(n int) {
 	l.active = l.group.pool.loop.Now()
-	l.first.Sink.(Relayer).OnRelayed(n) //nolint:errcheck // Relay has checked
+	l.first.Sink.(Relayer).OnRelayed(n)
 	l.deliver(l.first, nil, l.scanner.Skip(n))
 	l.settle()
 }
@@ -242,7 +243,7 @@ func (l *Link) readReplies(p []byte, most int) int {
 	if call.OneByOne || l.tenant != nil && l.Listening() {
 		most = 1
 	}
-	l.scanner.NoteAll, l.scanner.Sizes = call.NoteAll, nil
+	l.scanner.NoteAll, l.scanner.ReadIntegers, l.scanner.Sizes = call.NoteAll, call.ReadIntegers, nil
 	if call.Measured {
 		l.scanner.Sizes = &l.group.pool.counters.ReplySizes
 	}
