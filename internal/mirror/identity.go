@@ -93,7 +93,7 @@ func (m *Mirror) upstreamIdentities(ctx context.Context) (*topology.Layout, []id
 		answered = answered || err == nil
 	}
 	if !answered || ctx.Err() != nil {
-		return nil, nil, errors.Join(append(errs, ctx.Err())...)
+		return nil, nil, errors.Join(errors.Join(errs...), ctx.Err())
 	}
 	return layout, identities, nil
 }
@@ -127,7 +127,8 @@ func (m *Mirror) checkByWitness(ctx context.Context, server asker) error {
 	}
 	for line := range strings.Lines(clients) {
 		isNew := strings.Contains(line, " age=0 ") || strings.Contains(line, " age=1 ")
-		same = same || isNew && strings.Contains(line, " addr="+listedAs+" ")
+		// Valkey puts a socket's path in brackets.
+		same = same || isNew && (strings.Contains(line, " addr="+listedAs+" ") || strings.Contains(line, " addr=["+listedAs+"]"))
 	}
 	if same {
 		return fmt.Errorf("%w: %v leads to the same server as %s, so every write would run twice", ErrUpstream, m.settings.Address, node.Addr)

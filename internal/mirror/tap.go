@@ -23,7 +23,6 @@ type Tap struct {
 	changes []command.Change
 	ids     []uint16 // of the unit being read
 	needs   []need   // of the unit being read
-	trimmed []byte   // a transaction without its administration commands
 
 	mu       sync.Mutex // the sender holds it only to take blocks, and Stats to add up
 	blocks   []*block
@@ -143,8 +142,9 @@ func (t *Tap) copyUnit(c *copying, requests []byte) int {
 func (t *Tap) copyTransaction(c *copying, multi *command.Spec, requests []byte, end int) int {
 	var u unit
 	db, selects := c.db, false
-	t.ids, t.trimmed = append(t.ids, uint16(multi.ID)), t.trimmed[:0]
-	kept := 0 // requests[:kept] is accounted for in t.trimmed
+	t.ids = append(t.ids, uint16(multi.ID))
+	var trimmed []byte // requests[:kept] without its administration commands, which are rare
+	kept := 0
 	for {
 		spec, size := t.next(requests[end:])
 		switch {
@@ -155,12 +155,8 @@ func (t *Tap) copyTransaction(c *copying, multi *command.Spec, requests []byte, 
 			t.ids = append(t.ids, uint16(spec.ID))
 			whole := requests[:end]
 			if kept > 0 {
-				whole = append(t.trimmed, requests[kept:end]...)
-				if cap(whole) <= blockBytes {
-					t.trimmed = whole
-				} else {
-					t.trimmed = nil
-				}
+				trimmed = append(trimmed, requests[kept:end]...)
+				whole = trimmed
 			}
 			if t.offer(c, &u, whole, selects); selects {
 				c.db, c.open = db, nil
@@ -172,7 +168,7 @@ func (t *Tap) copyTransaction(c *copying, multi *command.Spec, requests []byte, 
 			db, selects = selected, true
 			t.ids, t.needs = append(t.ids, uint16(spec.ID)), append(t.needs, need{db: db})
 		case spec.Flags.Has(command.Admin) || spec.Role == command.RoleMulti:
-			t.trimmed, kept = append(t.trimmed, requests[kept:end]...), end+size
+			trimmed, kept = append(trimmed, requests[kept:end]...), end+size
 		default:
 			t.include(&u, spec, t.args, true)
 			t.noteScript(spec, t.args)
@@ -224,9 +220,7 @@ func (t *Tap) enqueue(c *copying, requests []byte) *record {
 	}
 	c.used += int64(len(requests))
 	b.data = append(b.data, requests...)
-	for _, id := range t.ids {
-		b.ids = append(b.ids, id)
-	}
+	b.ids = append(b.ids, t.ids...)
 	if len(t.needs) > 0 {
 		b.needs = append(b.needs, t.needs...)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -151,11 +152,11 @@ func (s *keySpec) begin(args [][]byte) int {
 }
 
 // parseCommands reads entries of the form: name, arity, flags, first key, last
-// key, step and, from Redis 7: categories, tips, key specs, subcommands.
+// key, step, categories and, from Redis 7: tips, key specs, subcommands.
 func parseCommands(entries []any) map[string]*commandInfo {
 	byName := make(map[string]*commandInfo, len(entries))
 	for _, entry := range entries {
-		info := &commandInfo{access: parseAccess(item[[]any](entry, 2))}
+		info := &commandInfo{access: parseAccess(slices.Concat(item[[]any](entry, 2), item[[]any](entry, 6)))}
 		for _, spec := range item[[]any](entry, 8) {
 			if parsed, ok := parseKeySpec(spec); ok {
 				info.keys = append(info.keys, parsed)
@@ -177,11 +178,12 @@ func parseCommands(entries []any) map[string]*commandInfo {
 	return byName
 }
 
+// parseAccess reads flags and ACL categories. Before Redis 7, only a category marks blocking.
 func parseAccess(flags []any) Access {
 	access := AccessOther
 	for _, flag := range flags {
 		switch flag {
-		case "admin", "blocking", "pubsub", "no_auth", "no_multi":
+		case "admin", "blocking", "@blocking", "pubsub", "no_auth", "no_multi":
 			return AccessOther
 		case "write":
 			access = AccessWrite

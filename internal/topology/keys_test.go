@@ -3,6 +3,7 @@ package topology
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -56,7 +57,7 @@ func TestCommandsMatchRedis(t *testing.T) {
 
 	word := rapid.SampledFrom(split("0 1 2 -1 9223372036854775807 STREAMS STORE KEYS ENCODING x"))
 	rapid.Check(t, func(t *rapid.T) {
-		args := append(split(rapid.SampledFrom(requests).Draw(t, "request"))[:1], rapid.SliceOfN(word, 0, 8).Draw(t, "arguments")...)
+		args := slices.Concat(split(rapid.SampledFrom(requests).Draw(t, "request"))[:1], rapid.SliceOfN(word, 0, 8).Draw(t, "arguments"))
 		for _, at := range commands.AppendKeys(nil, args) {
 			if at < 1 || at >= len(args) {
 				t.Fatalf("a key at %d", at)

@@ -37,7 +37,7 @@ func describesOneNode(t *testing.T, s site, c *redistest.Conn) {
 	harness.Expect(t, c, `CLUSTER KEYSLOT a ; READONLY ; ASKING ; GET a`, ":15495", ok, ok, "_")
 
 	announcing := harness.Start(t, harness.Options{Upstream: s.Primaries[0].Addr, Config: "cluster: {announce: 'redis.example:7000'}"})
-	got, err := announcing.Client().ClusterSlots(t.Context()).Result()
+	got, err := announcing.Client().ClusterSlots(t.Context()).Result() //nolint:staticcheck // most clients still use it
 	if err != nil || len(got) != 1 || got[0].Nodes[0].Addr != "redis.example:7000" {
 		t.Errorf("with cluster.announce: %v, %v", got, err)
 	}

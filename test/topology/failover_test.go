@@ -106,7 +106,10 @@ func startAppenders(t *testing.T, load *workers, proxy *harness.Proxy, prefixes 
 
 func awaitPromotion(t *testing.T, replica *redistest.Server) {
 	t.Helper()
-	harness.Eventually(t, "the replica is promoted", func() bool { return strings.HasPrefix(do(t, replica, "ROLE"), "[master") })
+	harness.Eventually(t, "the replica is promoted", func() bool {
+		// A sentinel closes the server's connections as it promotes it, so an error is no failure.
+		return strings.Contains(replica.Client().Info(t.Context(), "replication").Val(), "role:master")
+	})
 }
 
 func TestClusterPrimaryKilledUnderLoad(t *testing.T) {
