@@ -132,9 +132,10 @@ func TestABusyScript(t *testing.T) {
 			}
 			runner.Send("EVAL", "while true do end", "0")
 			harness.Eventually(t, "the script to run", func() bool { return strings.HasPrefix(direct.Do("PING"), "-BUSY") })
-			harness.Expect(t, reader, "GET k ; HGETALL h ; BLPOP q 0", "-BUSY", "-BUSY", "-BUSY")
+			harness.Expect(t, reader, "GET k ; HGETALL h", "-BUSY", "-BUSY")
 			harness.Expect(t, queuer, "MULTI", "+OK")
 			harness.Expect(t, queuer, "INCR n", "-BUSY")
+			harness.Expect(t, reader, "GET k ; BLPOP q 0", "-BUSY", "-BUSY")
 			harness.Expect(t, killer, "SCRIPT KILL", "+OK")
 			if got := runner.ReadRaw(); !strings.Contains(got, "killed by user") {
 				t.Errorf("the script answered %q", got)
@@ -142,6 +143,24 @@ func TestABusyScript(t *testing.T) {
 			harness.Expect(t, queuer, "INCR n ; EXEC ; GET n", "+QUEUED", "-EXECABORT", "$-1")
 		}
 	})
+}
+
+// Redis would say OK. Any error in its place would let the commands behind MULTI run singly.
+func TestMultiWithNoLinkToBeHadDuringABusyScriptClosesItsClient(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{}, "--lua-time-limit", "10")
+	runner, direct, first, second := redistest.Dial(t, server.Addr), redistest.Dial(t, server.Addr), proxy.Dial(), proxy.Dial()
+	harness.Must(t, first, "SELECT 9")
+	harness.Must(t, second, "SELECT 9")
+	runner.Send("EVAL", "while true do end", "0")
+	harness.Eventually(t, "the script to run", func() bool { return strings.HasPrefix(direct.Do("PING"), "-BUSY") })
+	harness.Expect(t, first, "MULTI", "+OK")
+	if server.IsValkey { // it lets a new link SELECT meanwhile
+		harness.Expect(t, second, "MULTI ; INCR n", "+OK", "-BUSY")
+		return
+	}
+	second.Write(harness.Pipeline("MULTI ; INCR n"))
+	second.ExpectClosed()
 }
 
 func TestAPausedWriteHoldsUpNoOnesRead(t *testing.T) {

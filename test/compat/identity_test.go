@@ -108,6 +108,23 @@ func TestKillByAddressAndByUser(t *testing.T) {
 	})
 }
 
+func TestKillingEveryone(t *testing.T) {
+	withAndWithoutSharing(t, func(t *testing.T, o harness.Options) {
+		o.Threads = 2
+		_, proxy := harness.Front(t, o)
+		admin := proxy.Dial()
+		for _, round := range [][2]string{{"yes", ":2\r\n"}, {"no", ":3\r\n"}} {
+			plain, subscriber := proxy.Dial(), proxy.Dial()
+			harness.Must(t, plain, "PING")
+			harness.Must(t, subscriber, "SUBSCRIBE news")
+			harness.Expect(t, admin, "CLIENT KILL SKIPME "+round[0], round[1])
+			plain.ExpectClosed()
+			subscriber.ExpectClosed()
+		}
+		admin.ExpectClosed()
+	})
+}
+
 func TestKillNeedsPermission(t *testing.T) {
 	t.Parallel()
 	_, proxy := harness.Front(t, harness.Options{})

@@ -20,6 +20,8 @@ func TestRequirepass(t *testing.T) {
 			b: HELLO 3 AUTH default wrong ; GET k => NOAUTH
 			b: HELLO 3 AUTH default secret SETNAME b ; GET k ; CLIENT GETNAME => $1
 			c: QUIT => <closed>`,
+		"a HELLO that fails after its AUTH, as the first command of all": `
+			a: HELLO 3 AUTH default secret NONSENSE ; GET k`,
 		"RESET logs out": `
 			a: AUTH secret ; SET k v ; RESET ; GET k => NOAUTH
 			a: AUTH secret ; WATCH k ; RESET ; GET k => NOAUTH
@@ -158,11 +160,14 @@ func TestAnOldPasswordOpensNoNewLink(t *testing.T) {
 	admin, c := redistest.Dial(t, server.Addr), proxy.Dial()
 	harness.Must(t, admin, "ACL SETUSER alice on >old ~* +@all ; RPUSH q job")
 	harness.Must(t, c, "AUTH alice old ; PING")
+	other := proxy.Dial()
+	harness.Must(t, other, "AUTH alice old ; PING")
 	harness.Must(t, admin, "ACL SETUSER alice resetpass >new")
 	harness.Expect(t, c, "ACL WHOAMI", "$5\r\nalice")
 	c.Send("BLPOP", "q", "0")
 	c.ExpectClosed()
-	harness.Expect(t, admin, "LLEN q", ":1")
+	// The last client of a login can have its shared link.
+	harness.Expect(t, other, "BLPOP q 0", harness.Pipeline("q job"))
 }
 
 func TestUpstreamCredentialsServeNoClient(t *testing.T) {

@@ -26,6 +26,10 @@ func TestPubSub(t *testing.T) {
 			a: HELLO 2 ; GET k ; PING
 			p: PUBLISH news "as an array"
 			a: UNSUBSCRIBE ; GET k => one`,
+		"large messages": `
+			a: SUBSCRIBE news
+			b: HELLO 3 ; SUBSCRIBE news ; BLPOP q 0
+			p: PUBLISH news ` + strings.Repeat("v", 1<<19) + ` ; PUBLISH news small ; RPUSH q job => :2`,
 		"shard channels": `
 			a: SSUBSCRIBE one two ; SUBSCRIBE news ; GET k
 			b: HELLO 3 ; SSUBSCRIBE one

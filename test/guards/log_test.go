@@ -58,6 +58,18 @@ func TestRequestsAndRepliesThatShowABigKeyAreLogged(t *testing.T) {
 	}
 }
 
+func TestALengthThatShowsABigKeyIsLogged(t *testing.T) {
+	s := start(t, "")
+	s.admin("RPUSH queue" + pairs(limit/2) + " ; RPUSH fits" + pairs(limit/2) + " ; SETRANGE text 20000 x ; SET counter 50000")
+	harness.Must(t, s.client, "LLEN fits ; INCR counter ; RPUSH queue job ; STRLEN text")
+
+	s.hit(harness.Fields{"action": "observed", "command": "RPUSH", "key": "queue", "type": "list", "elements": limit + 1})
+	s.hit(harness.Fields{"action": "observed", "command": "STRLEN", "key": "text", "bytes": 20001})
+	if lines := append(s.Logs(harness.Fields{"key": "fits"}), s.Logs(harness.Fields{"key": "counter"})...); len(lines) > 0 {
+		t.Errorf("a key within the limits was logged: %v", lines)
+	}
+}
+
 func TestLogsHoldNoValuesOrPasswords(t *testing.T) {
 	s := start(t, "log: {level: debug}\nrules: {denied: {commands: [CONFIG SET, ACL SETUSER]}}")
 	secret := strings.Repeat("hunter2", 2000)
