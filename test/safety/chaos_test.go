@@ -22,6 +22,7 @@ var (
 
 const (
 	chaosClients   = 50
+	chaosLoops     = 2
 	chaosDatabases = 2
 	chaosBigSet    = 3000
 	// A round ends with every client gone and its history checked.
@@ -58,11 +59,11 @@ func TestChaos(t *testing.T) {
 		c.thinkTime, round = 100*time.Millisecond, min(*soak, soakRound)
 	}
 	c.server, c.relay, c.proxy = frontThroughRelay(t, harness.Options{
-		Threads: 2, Plain: *soak > 0, Config: chaosPolicies[0],
+		Threads: chaosLoops, Plain: *soak > 0, Config: chaosPolicies[0],
 		Env: []string{"RESPGUARD_TIMEOUTS_HOLD=300ms", "RESPGUARD_TIMEOUTS_REPLY=" + chaosReplyTimeout.String()},
 	}, addAlice...)
 	waitReadiness(t, c.proxy, http.StatusOK)
-	idleDescriptors := descriptors(t, c.proxy)
+	idleDescriptors, idlePipes := descriptors(t, c.proxy), descriptorsOfKind(t, c.proxy, "pipe:")
 	t.Logf("seed %d; at the start: RSS %s, %d descriptors", *seed, inMiB(c.proxy.RSS()), idleDescriptors)
 
 	clients := make([]*chaosClient, chaosClients)
@@ -83,9 +84,10 @@ func TestChaos(t *testing.T) {
 		t.Error("too little happened to show anything")
 	}
 
-	// Idle links close by themselves after 15 s.
+	// Each loop keeps one pipe, once it has spliced a large value. Idle links close by themselves after 15 s.
+	pipes := min(descriptorsOfKind(t, c.proxy, "pipe:")-idlePipes, 2*chaosLoops)
 	redistest.Eventually(t, "every link and descriptor to be given up", func() bool {
-		return c.proxy.Metric("respguard_links") == 0 && descriptors(t, c.proxy) <= idleDescriptors
+		return c.proxy.Metric("respguard_links") == 0 && descriptors(t, c.proxy) <= idleDescriptors+pipes
 	})
 	t.Logf("at the end: RSS %s (peak %s), %d descriptors", inMiB(c.proxy.RSS()), inMiB(peakRSS(t, c.proxy)), descriptors(t, c.proxy))
 	if code := c.proxy.Stop(); code != 0 {

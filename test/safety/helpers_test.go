@@ -151,11 +151,19 @@ func expectPeakUnder(t testing.TB, p *harness.Proxy, limit int64) {
 	}
 }
 
-func descriptors(t testing.TB, p *harness.Proxy) int {
+func descriptors(t testing.TB, p *harness.Proxy) int { return descriptorsOfKind(t, p, "") }
+
+// descriptorsOfKind counts those whose target starts with kind, as in "pipe:".
+func descriptorsOfKind(t testing.TB, p *harness.Proxy, kind string) (count int) {
 	t.Helper()
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.PID()))
+	paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.PID()))
 	check(t, err)
-	return len(entries)
+	for _, path := range paths {
+		if target, err := os.Readlink(path); err == nil && strings.HasPrefix(target, kind) {
+			count++
+		}
+	}
+	return count
 }
 
 // writeFile replaces a file in one step.
