@@ -60,6 +60,14 @@ func TestHugeValueStreamsBothWays(t *testing.T) {
 	expectPeakUnder(t, p, streamingLimit)
 }
 
+func TestHugeValueStreamsOnACluster(t *testing.T) {
+	t.Parallel()
+	node := redistest.StartCluster(t, 1, 0).Primaries[0]
+	p := harness.Start(t, harness.Options{Upstream: node.Addr, Plain: true})
+	streamHugeValue(t, node, p, p.Dial, 300)
+	expectPeakUnder(t, p, streamingLimit)
+}
+
 func TestBulkLoadSurvivesFrozenRedis(t *testing.T) {
 	t.Parallel()
 	value := noise(1000)
