@@ -14,8 +14,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/mirror"
 	"github.com/respguard/respguard/internal/report"
 	"github.com/respguard/respguard/internal/topology"
 )
@@ -47,10 +47,10 @@ func (r *Report) Servers(ctx context.Context, cfg *config.Config) {
 		r.upstream(ctx, cfg, endpoint, layout)
 	}
 	if cfg.Mirror.Address != nil {
-		if layout, err := discoverMirror(ctx, cfg); err != nil {
+		if err := mirror.Check(ctx, cfg); err != nil {
 			r.add(Warn, "mirror", "%v", err).Fix = connectionFix(err)
 		} else {
-			r.add(OK, "mirror", "%v answers: %s", cfg.Mirror.Address, describe(layout))
+			r.add(OK, "mirror", "%v can take the copies", cfg.Mirror.Address)
 		}
 	}
 }
@@ -107,21 +107,6 @@ func (r *Report) server(ctx context.Context, client *redis.Client, cfg *config.C
 	}
 	r.settings(facts, cfg)
 	return nil
-}
-
-func discoverMirror(ctx context.Context, cfg *config.Config) (*topology.Layout, error) {
-	var tlsConfig *tls.Config
-	var err error
-	if cfg.Mirror.Address.TLS || cfg.Mirror.TLS.IsSet() {
-		if tlsConfig, err = certs.Client(cfg.Mirror.TLS); err != nil {
-			return nil, err
-		}
-	}
-	endpoint, err := topology.NewEndpoint(cfg, *cfg.Mirror.Address, tlsConfig)
-	if err != nil {
-		return nil, err
-	}
-	return endpoint.Discover(ctx)
 }
 
 func describe(layout *topology.Layout) string {
