@@ -57,7 +57,7 @@ spec:
             httpGet: {path: /healthz, port: 9380}
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {memory: 768Mi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

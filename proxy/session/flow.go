@@ -91,7 +91,8 @@ func (s *Session) noteReplyBytes(b *batch, n, replies int, expected int64) {
 
 func (s *Session) adaptWindow(b *batch) {
 	if b.bytes <= b.count*(windowBytes/maxWindow) {
-		s.window = min(s.window+4*b.count, maxWindow)
+		// It widens only as far as it is used: a client that has never pipelined keeps the first one.
+		s.window = max(s.window, min(4*s.inFlight, maxWindow), min(2*s.window, firstWindow))
 		return
 	}
 	each := b.bytes / max(b.count, 1)

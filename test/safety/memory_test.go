@@ -109,8 +109,9 @@ func hog(t *testing.T, p *harness.Proxy, warmUp int) (c *redistest.Conn, reply s
 	c = p.Dial()
 	c.Send("SET", "value", value)
 	expectReply(t, c, ok)
+	c.Write(strings.Repeat(redistest.Encode("PING"), warmUp))
 	for range warmUp {
-		harness.Expect(t, c, "PING", pong)
+		expectReply(t, c, pong)
 	}
 	c.Write(strings.Repeat(redistest.Encode("GET", "value"), 1500))
 	return c, bulk(value)
@@ -118,7 +119,7 @@ func hog(t *testing.T, p *harness.Proxy, warmUp int) (c *redistest.Conn, reply s
 
 func TestClientThatReadsNothingHoldsUpNobody(t *testing.T) {
 	t.Parallel()
-	// Small replies earn a client a wider window on the shared link.
+	// A deep pipeline of small replies earns a client a wider window on the shared link.
 	for name, warmUp := range map[string]int{"new client": 0, "client with the widest window": 300} {
 		t.Run(name, func(t *testing.T) {
 			_, p := harness.Front(t, measured)
