@@ -64,6 +64,9 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 	}
 	if err == nil && peer.IsValid() {
 		limitUnacknowledged(fd, timeouts.Reply)
+		if peer.Addr().IsLoopback() {
+			skipPacing(fd)
+		}
 	}
 	return fd, peer, layer, err
 }

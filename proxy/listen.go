@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
@@ -61,7 +62,10 @@ func listenTCP(addr string) (*listener, error) {
 		return nil, err
 	}
 	l.attachment.FD = fd
-	// Accepted sockets inherit the last two.
+	// Accepted sockets inherit these options.
+	if bound, _ := netip.ParseAddrPort(l.addr); bound.Addr().IsLoopback() {
+		skipPacing(fd)
+	}
 	return l, errors.Join(gnetsocket.SetReuseport(fd, 1), gnetsocket.SetNoDelay(fd, 1),
 		gnetsocket.SetKeepAlive(fd, true, clientKeepAliveIdle, clientKeepAliveInterval, clientKeepAliveCount))
 }

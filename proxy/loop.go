@@ -43,7 +43,7 @@ type loop struct {
 	events  int // counts events, to tell how busy the loop is
 	busy    bool
 	dozer   dozer
-	relay   relay
+	pipe    relayPipe
 	names   map[topology.Node]resolution
 
 	plain, cipher []byte // the read buffers of all sockets
@@ -77,7 +77,7 @@ func newLoop(server *Server) (*loop, error) {
 func (l *loop) close() {
 	_ = l.poller.Close()
 	l.dozer.close()
-	l.relay.close()
+	l.pipe.close()
 	l.nextRound.close()
 }
 

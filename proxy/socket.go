@@ -17,8 +17,6 @@ import (
 const (
 	// directWriteBytes is the size from which a system call costs less than a copy.
 	directWriteBytes = 16 << 10
-	// minRelayBytes is the size from which two more system calls cost less than two copies.
-	minRelayBytes = 32 << 10
 	// relayLeadBytes is how much is read, and so copied, to find the start of a value that may be relayed.
 	relayLeadBytes = 4 << 10
 	// lingerTime is how long a closed client's input is read and dropped. Closing
@@ -63,6 +61,7 @@ type socket struct {
 	tls        *tlsLayer // nil for plain text
 	peer       netip.AddrPort
 	lastEvent  time.Time
+	relaying   relaying
 
 	side        side
 	reads       readState
@@ -71,7 +70,7 @@ type socket struct {
 	hungUp      bool // the input ends after what the kernel holds
 	halfClosing bool
 	backedUp    bool // the handler is owed an OnDrained
-	relays      bool // the last value was relayed, so the next may well be
+	moreFollows bool // what is queued is the start of a value that is being relayed
 	readQueued  bool
 	flushQueued bool
 }
@@ -119,9 +118,9 @@ func (s *socket) read() {
 	switch {
 	case s.tls != nil:
 		into = s.loop.cipherBuffer()
-	case s.relay():
+	case s.relaying.on && s.relay():
 		return
-	case s.relays:
+	case s.relaying.lead:
 		into = into[:relayLeadBytes]
 	}
 	n, err := receive(s.attachment.FD, into)
@@ -144,10 +143,8 @@ func (s *socket) read() {
 		}
 	case n > 0:
 		s.handler.OnData(into[:n])
-		if s.relays && s.handler != nil {
-			_, unseen := s.handler.Relay()
-			s.relays = unseen > 0
-		}
+		s.relaying.lead = false
+		s.planRelay()
 	}
 	switch {
 	case err == nil || s.reads == released:
@@ -157,31 +154,6 @@ func (s *socket) read() {
 		s.reads = readEnded
 		s.handler.OnEnd(err)
 	}
-}
-
-// relay passes on input that the handler need not see, and reports whether it has.
-func (s *socket) relay() bool {
-	if s.reads != reading {
-		return false
-	}
-	conn, n := s.handler.Relay()
-	to, _ := conn.(*socket)
-	if n == 0 || to == nil || to.tls != nil || n < minRelayBytes && !s.relays {
-		return false
-	}
-	if to.writes == writable && to.out.Len() > 0 {
-		to.send()
-	}
-	if to.writes != writable || to.out.Len() > 0 {
-		return false
-	}
-	if n = s.loop.relay.move(s, to, n); n == 0 {
-		return false
-	}
-	s.relays = true
-	s.queueRead()
-	s.handler.OnRelayed(n)
-	return true
 }
 
 func (s *socket) queueRead() {
@@ -268,13 +240,14 @@ func (s *socket) send() {
 	for s.out.Len() > 0 && err == nil {
 		var n int
 		if first := s.out.First(); len(first) == s.out.Len() {
-			n, err = transmit(s.attachment.FD, first)
+			n, err = transmitSome(s.attachment.FD, first, s.moreFollows)
 		} else {
 			n, err = transmitPieces(s.attachment.FD, s.out.Pieces(l.pieces))
 			clear(l.pieces[:cap(l.pieces)])
 		}
 		s.out.Discard(&l.buffers, n)
 	}
+	s.moreFollows = false
 
 	switch {
 	case errors.Is(err, unix.EAGAIN):

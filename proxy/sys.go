@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func transmit(fd int, p []byte) (int, error) { return transmitSome(fd, p, false) }
+
 func transmitPieces(fd int, pieces [][]byte) (int, error) {
 	n, err := gnetio.Writev(fd, pieces)
 	return max(n, 0), err

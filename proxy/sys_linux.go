@@ -13,7 +13,11 @@ import (
 
 func receive(fd int, p []byte) (int, error) { return socketCall(unix.SYS_RECVFROM, fd, p, 0) }
 
-func transmit(fd int, p []byte) (int, error) {
+// transmitSome can leave p in the kernel until more follows, which saves the peer a wake-up.
+func transmitSome(fd int, p []byte, moreFollows bool) (int, error) {
+	if moreFollows {
+		return socketCall(unix.SYS_SENDTO, fd, p, unix.MSG_NOSIGNAL|unix.MSG_MORE)
+	}
 	return socketCall(unix.SYS_SENDTO, fd, p, unix.MSG_NOSIGNAL)
 }
 
@@ -34,6 +38,10 @@ func isHangUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 func limitUnacknowledged(fd int, limit time.Duration) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
 }
+
+// skipPacing is for a loopback socket, which has no path to be gentle on. Where
+// the host's default is BBR, its timers cost more than moving a large value does.
+func skipPacing(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }
 
 // ignoreNewConnections makes a listener drop SYN packets. A connection that
 // would have been reset when it closes tries again, and finds its successor.

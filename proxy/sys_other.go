@@ -14,7 +14,7 @@ func receive(fd int, p []byte) (int, error) {
 	return max(n, 0), err
 }
 
-func transmit(fd int, p []byte) (int, error) {
+func transmitSome(fd int, p []byte, _ bool) (int, error) {
 	n, err := unix.Write(fd, p)
 	return max(n, 0), err
 }
@@ -34,11 +34,17 @@ func (*dozer) close()                     {}
 func (*dozer) doze()                      {}
 func (*dozer) rouse()                     {}
 
-type relay struct{}
+type relayPipe struct{}
 
-func (*relay) move(_, _ *socket, _ int) int { return 0 }
-func (*relay) close()                       {}
+func (*relayPipe) close() {}
+
+type relaying struct{ on, lead bool }
+
+func (*socket) planRelay()  {}
+func (*socket) relay() bool { return false }
 
 func limitUnacknowledged(int, time.Duration) {}
+
+func skipPacing(int) {}
 
 func ignoreNewConnections(int) {}
