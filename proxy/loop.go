@@ -48,6 +48,7 @@ type loop struct {
 
 	plain, cipher []byte // the read buffers of all sockets
 	pieces        [][]byte
+	loan          loan
 
 	clientsToFlush []*socket // after this event
 	linksToFlush   []*socket // after this batch of events

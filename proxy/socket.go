@@ -142,7 +142,7 @@ func (s *socket) read() {
 			err = tlsErr
 		}
 	case n > 0:
-		s.handler.OnData(into[:n])
+		s.deliver(into[:n])
 		s.relaying.lead = false
 		s.planRelay()
 	}
@@ -154,6 +154,12 @@ func (s *socket) read() {
 		s.reads = readEnded
 		s.handler.OnEnd(err)
 	}
+}
+
+func (s *socket) deliver(input []byte) {
+	s.loop.loan.input = input
+	defer s.loop.loan.end()
+	s.handler.OnData(input)
 }
 
 func (s *socket) queueRead() {
@@ -183,14 +189,18 @@ func (s *socket) Write(p []byte) {
 	case s.tls != nil:
 		s.tls.write(p)
 		s.queueFlush()
-	case len(p) >= directWriteBytes && s.out.Len() == 0:
-		// An error leaves n at 0, and comes again in send.
-		n, _ := transmit(s.attachment.FD, p)
-		if n < len(p) {
-			s.enqueue(p[n:])
-		}
-	default:
+	case s.loop.loan.extend(s, p):
+	case len(p) < directWriteBytes || s.out.Len() > 0:
 		s.enqueue(p)
+	case !s.loop.loan.begin(s, p):
+		s.writeDirectly(p)
+	}
+}
+
+func (s *socket) writeDirectly(p []byte) {
+	// An error leaves n at 0, and comes again in send.
+	if n, _ := transmit(s.attachment.FD, p); n < len(p) {
+		s.enqueue(p[n:])
 	}
 }
 
@@ -216,7 +226,7 @@ func (s *socket) queueFlush() {
 // Buffered also promises the handler an OnDrained if the answer is not 0, since
 // it may now be waiting for one.
 func (s *socket) Buffered() int {
-	n := s.out.Len()
+	n := s.out.Len() + s.loop.loan.owedTo(s)
 	if s.tls != nil {
 		n += s.tls.pending.Len()
 	}
