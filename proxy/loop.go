@@ -83,7 +83,7 @@ func (l *loop) close() {
 }
 
 func (l *loop) run() error {
-	if err := poll(l.poller, l.onEvent); !errors.Is(err, gneterrors.ErrEngineShutdown) {
+	if err := l.poller.Polling(l.onEvent); !errors.Is(err, gneterrors.ErrEngineShutdown) {
 		return fmt.Errorf("event loop: %w", err)
 	}
 	return nil
@@ -138,7 +138,6 @@ func (l *loop) report(recovered any) bool {
 }
 
 func (l *loop) watch(attachment *netpoll.PollAttachment, p pollee, edgeTriggered bool) error {
-	attachment.Callback = l.onEvent
 	if err := l.poller.AddRead(attachment, edgeTriggered); err != nil {
 		return err
 	}
