@@ -31,7 +31,7 @@ func (s *Session) become(identity upstream.Identity) {
 	if s.group != nil {
 		s.group.Leave()
 	}
-	s.group, s.joined = group, s.hub.loop.Now()
+	s.group, s.joined, s.frugal = group, s.hub.loop.Now(), false
 }
 
 // useDB follows a SELECT on the client's own links.

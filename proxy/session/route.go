@@ -62,6 +62,9 @@ type routing struct {
 	pending int              // batches on links
 	own     []*ownLink
 	needs   need
+	// frugal: Redis lets in no more connections with this login, so the client
+	// does without those that would only be for speed.
+	frugal bool
 
 	awaited   *upstream.Link // on its way
 	heldSince time.Time
@@ -130,9 +133,15 @@ func (s *Session) linkAt(node int, lane upstream.Lane, own need) *upstream.Link 
 	if s.awaited != nil && !s.awaitOver() {
 		return nil
 	}
+	if s.frugal {
+		s.dropFailedLinks()
+		lane = upstream.PlainLane
+	} else {
+		own |= s.passingNeeds()
+	}
 	busy := s.busy[node]
 	var link *upstream.Link
-	if own |= s.needs | s.passingNeeds(); own != 0 || len(s.own) > 0 {
+	if own |= s.needs; own != 0 || len(s.own) > 0 {
 		link = s.ownLinkAt(s.routes.Nodes[node], own).link
 	} else if busy != nil && busy.Use() == upstream.Shared && busy.Lane() >= lane {
 		link = busy
@@ -195,6 +204,8 @@ func (s *Session) awaitOver() bool {
 	s.awaited = nil
 	switch {
 	case err == nil, s.takeSharedFor(link):
+	case !s.frugal && link.Identity() == s.group.Identity && upstream.IsLockedOut(err):
+		s.frugal = true
 	case errors.Is(err, upstream.ErrNotPrimary):
 		s.heldSince = time.Time{}
 	case upstream.Rejection(err) != nil || s.heldTooLong():

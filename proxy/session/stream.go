@@ -66,7 +66,10 @@ func (s *Session) sendSummarised(r *request, wire []byte) {
 // startStream deals with a request that has begun to arrive. It returns true
 // if that now streams; otherwise it waits, for the rest of it or for a link.
 func (s *Session) startStream(input []byte) bool {
-	s.seal()
+	if s.seal(); s.awaited != nil && s.awaited.Err() != nil && !s.awaitOver() {
+		s.cannotServe(s.takeLinkError())
+		return false
+	}
 	argc, declared := s.framer.Declared()
 	head := s.streamableHead(input, declared)
 	if s.starved = head == nil; s.starved {
@@ -114,12 +117,13 @@ func (s *Session) streamableHead(input []byte, declared int64) *request {
 	return head
 }
 
-// mustKeep reports whether a request is needed whole: a Cluster may send it elsewhere, and the mirror needs a copy.
+// mustKeep reports whether a request is needed whole: a Cluster may send it
+// elsewhere, the mirror needs a copy, or it has to go on a shared link.
 func (s *Session) mustKeep(head *request, declared int64) bool {
 	if s.hub.links.Routes().Cluster && (declared <= maxRedirectableBytes || !head.is(command.SingleKey) || s.txn != nil || s.subscribedLink() != nil) {
 		return true
 	}
-	return s.hub.mirror != nil && declared <= mirror.MaxRequestBytes
+	return s.hub.mirror != nil && declared <= mirror.MaxRequestBytes || s.frugal && declared <= maxSharedRequestBytes
 }
 
 func (s *Session) openStream(st *stream, declared int64) bool {

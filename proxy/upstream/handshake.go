@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/respguard/respguard/internal/resp"
@@ -36,6 +37,13 @@ func Rejection(err error) *RejectedError {
 		return rejected
 	}
 	return nil
+}
+
+// IsLockedOut reports whether err means that a login's open links are all that it
+// will get: its password has changed, or the server is full.
+func IsLockedOut(err error) bool {
+	var rejected *RejectedError
+	return errors.As(err, &rejected) && slices.ContainsFunc([]string{"WRONGPASS", "NOAUTH", "ERR max number of clients"}, rejected.Reply.HasCode)
 }
 
 var errWrongMode = errors.New("the server's mode is not the one that the proxy last saw")

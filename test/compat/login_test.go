@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -41,6 +42,28 @@ func TestRequirepass(t *testing.T) {
 			b: AUTH newer ; GET k => v
 			a: GET k ; HGETALL h => v`,
 	}, "--requirepass", "secret")
+}
+
+func TestBulkTrafficAndScriptsOutliveAPasswordChange(t *testing.T) {
+	server, p := harness.Front(t, harness.Options{})
+	value, pipeline := strings.Repeat("v", 300<<10), strings.Repeat(redistest.Encode("PING"), 5000)
+	clients := []*redistest.Conn{p.Dial(), p.Dial(), p.Dial(), p.Dial()}
+	for _, c := range clients {
+		harness.Expect(t, c, "PING", "+PONG\r\n")
+	}
+	harness.Expect(t, redistest.Dial(t, server.Addr), "CONFIG SET requirepass secret", "+OK\r\n")
+
+	harness.Expect(t, clients[0], "SET k "+value, "+OK\r\n")
+	harness.Expect(t, clients[1], `EVAL "return 1" 0`, ":1\r\n")
+	clients[2].Write(pipeline)
+	for i := range 5000 {
+		if reply := clients[2].ReadRaw(); reply != "+PONG\r\n" {
+			t.Fatalf("reply %d of a deep pipeline: %q", i, reply)
+		}
+	}
+	for range 2 {
+		harness.Expect(t, clients[3], "GET k", fmt.Sprintf("$%d\r\n%s\r\n", len(value), value))
+	}
 }
 
 func TestUsers(t *testing.T) {
