@@ -53,6 +53,8 @@ type change struct {
 	to       upstream.Identity
 	password bool // it carries one
 	name     *string
+	// obscure: Redis should reject it, and must not get the chance to do otherwise on a shared link.
+	obscure bool
 }
 
 func parseLogin(r *request, now upstream.Identity) change {
@@ -71,6 +73,8 @@ func parseLogin(r *request, now upstream.Identity) change {
 	if len(args) > 0 {
 		if protocol, _ := resp.ParseInt(args[0]); protocol == 2 || protocol == 3 {
 			c.to.Protocol = int(protocol)
+		} else {
+			c.obscure = true
 		}
 		args = args[1:]
 	}
@@ -83,6 +87,7 @@ func parseLogin(r *request, now upstream.Identity) change {
 			name := string(args[1])
 			c.name, args = &name, args[2:]
 		default:
+			c.obscure = true
 			return c
 		}
 	}
@@ -129,7 +134,7 @@ func (e *errand) apply(r *request, c change) {
 	var reply resp.Value
 	onOwnLinks := false
 	switch {
-	case len(e.own) > 0 || keepsDB || !c.password && e.needs != 0:
+	case len(e.own) > 0 || keepsDB || !c.password && (e.needs != 0 || c.obscure):
 		reply, onOwnLinks = e.askOwnLinks(r, c), true
 	case c.password:
 		reply = e.askVerifier(r, c)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/respguard/respguard/internal/topology"
 )
 
 // menu is what clients say. A # becomes a word that is used only once.
@@ -134,6 +136,23 @@ func TestPanicClosesOnlyItsClient(t *testing.T) {
 			w.closeAll()
 		})
 	}
+}
+
+func TestATransactionDoesNotCarryOnAfterAFailover(t *testing.T) {
+	w := newWorld(t, true)
+	c := w.connect()
+	c.send("MULTI")
+	w.settle()
+	c.send("SET k first")
+	w.deliver(&c.fakeConn, 100) // its reply is on the way when the primary changes
+	w.routes = &topology.Map{Known: true, Nodes: []topology.Node{{Network: "tcp", Addr: "redis:2"}}}
+	w.hub.followTopology()
+	c.send("SET k second")
+	w.settle()
+	if !c.closed || len(w.ran) > 0 {
+		t.Errorf("closed: %t; Redis ran %v", c.closed, w.ran)
+	}
+	w.closeAll()
 }
 
 func TestPlainCommandsAllocateNothing(t *testing.T) {

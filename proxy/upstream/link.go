@@ -76,8 +76,9 @@ type Link struct {
 	keepers  int
 	freezers int
 	// spent marks a link that must never serve another client.
-	spent      bool
-	halfClosed bool
+	spent bool
+	// doomed marks a link that closes as soon as its replies are in.
+	doomed bool
 }
 
 // Ready reports whether the link can take calls.
@@ -164,7 +165,7 @@ func (l *Link) setPaused(paused bool) {
 // CloseWrite passes on a client's half-close, which makes Redis give up a blocked call.
 func (l *Link) CloseWrite() {
 	if l.state == ready {
-		l.spent, l.halfClosed = true, true
+		l.spent, l.doomed = true, true
 		l.conn.CloseWrite()
 	}
 }
@@ -230,7 +231,7 @@ func (l *Link) OnRelayed(n int) {
 }
 
 func (l *Link) settle() {
-	if l.halfClosed && l.Idle() && !l.pushes.tunnel {
+	if l.doomed && l.Idle() && !l.pushes.tunnel {
 		l.Close()
 	} else if l.use == Retired {
 		l.settleRetired()

@@ -148,7 +148,8 @@ func (p *Pool) abandon(node topology.Node, borrowedToo bool) {
 		if link.Node != node || link.use == Borrowed && !borrowedToo {
 			continue
 		}
-		link.spent = true
+		// Its client must not outlive it: the rest of a transaction would run on another link, at once.
+		link.spent, link.doomed = true, true
 		if link.state != ready || link.Idle() {
 			link.fail(ErrNotPrimary)
 			continue
