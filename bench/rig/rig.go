@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -173,6 +174,13 @@ func (p *Process) Stop() {
 	_ = os.RemoveAll(p.dir)
 }
 
+// lastPort counts up from a random start, so that no port is chosen twice before it is bound.
+var lastPort = func() *atomic.Int32 {
+	var port atomic.Int32
+	port.Store(rand.Int32N(portCount))
+	return &port
+}()
+
 func freeAddr(ctx context.Context) (addr, port string, err error) {
 	free := func(port int) bool {
 		var listener net.Listener
@@ -180,7 +188,7 @@ func freeAddr(ctx context.Context) (addr, port string, err error) {
 		return err == nil && listener.Close() == nil
 	}
 	for range 100 {
-		if n := firstPort + rand.IntN(portCount); free(n) && free(n+busOffset) {
+		if n := firstPort + int(lastPort.Add(1))%portCount; free(n) && free(n+busOffset) {
 			return net.JoinHostPort(host, strconv.Itoa(n)), strconv.Itoa(n), nil
 		}
 	}
