@@ -44,7 +44,7 @@ func (l *loop) Dial(node topology.Node, handler transport.Handler, done func(tra
 // connect blocks, so it runs off the loop.
 func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer *tlsLayer, err error) {
 	timeouts := s.process.Config().Timeouts
-	dialer := net.Dialer{Timeout: timeouts.Connect, KeepAliveConfig: linkKeepAlive}
+	dialer := net.Dialer{Timeout: timeouts.Connect, KeepAliveConfig: linkKeepAlive, Control: skipPacingOnLoopback}
 	conn, err := dialer.DialContext(context.Background(), node.Network, node.Addr)
 	if err != nil {
 		return -1, peer, nil, err
@@ -64,9 +64,6 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 	}
 	if err == nil && peer.IsValid() {
 		limitUnacknowledged(fd, timeouts.Reply)
-		if peer.Addr().IsLoopback() {
-			skipPacing(fd)
-		}
 	}
 	return fd, peer, layer, err
 }

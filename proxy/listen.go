@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
@@ -43,13 +42,13 @@ func listen(at address.Address) (*listener, error) {
 }
 
 func listenTCP(addr string) (*listener, error) {
-	var config net.ListenConfig
+	config := net.ListenConfig{Control: skipPacingOnLoopback}
 	config.SetMultipathTCP(false)
 	socket, err := config.Listen(context.Background(), "tcp", addr)
 	shared := errors.Is(err, unix.EADDRINUSE)
 	if shared {
-		config.Control = func(_, _ string, raw syscall.RawConn) error {
-			return raw.Control(func(fd uintptr) { _ = gnetsocket.SetReuseport(int(fd), 1) })
+		config.Control = func(network, address string, raw syscall.RawConn) error {
+			return errors.Join(skipPacingOnLoopback(network, address, raw), raw.Control(func(fd uintptr) { _ = gnetsocket.SetReuseport(int(fd), 1) }))
 		}
 		socket, err = config.Listen(context.Background(), "tcp", addr)
 	}
@@ -62,10 +61,7 @@ func listenTCP(addr string) (*listener, error) {
 		return nil, err
 	}
 	l.attachment.FD = fd
-	// Accepted sockets inherit these options.
-	if bound, _ := netip.ParseAddrPort(l.addr); bound.Addr().IsLoopback() {
-		skipPacing(fd)
-	}
+	// Accepted sockets inherit the last two, as they do skipPacing.
 	return l, errors.Join(gnetsocket.SetReuseport(fd, 1), gnetsocket.SetNoDelay(fd, 1),
 		gnetsocket.SetKeepAlive(fd, true, clientKeepAliveIdle, clientKeepAliveInterval, clientKeepAliveCount))
 }

@@ -17,6 +17,14 @@ func transmitPieces(fd int, pieces [][]byte) (int, error) {
 	return max(n, 0), err
 }
 
+// skipPacingOnLoopback must come before the connection is made, which is when pacing starts.
+func skipPacingOnLoopback(_, address string, raw syscall.RawConn) error {
+	if at, _ := netip.ParseAddrPort(address); !at.Addr().IsLoopback() {
+		return nil
+	}
+	return raw.Control(func(fd uintptr) { skipPacing(int(fd)) })
+}
+
 type descriptor interface {
 	syscall.Conn
 	io.Closer

@@ -1,12 +1,10 @@
 package session
 
 import (
-	"bytes"
 	"errors"
 	"iter"
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -227,82 +225,6 @@ func (e *errand) visit(identity upstream.Identity) (group *upstream.Group, leave
 	return group, group.Leave
 }
 
-// query is a call that the proxy makes for itself.
-type query struct {
-	upstream.Call
-	session *Session
-	link    *upstream.Link
-	capture upstream.Capture
-	replies []resp.Value
-	bytes   int
-	lost    bool
-}
-
-// post sends count requests on a ready link, without waiting.
-func (e *errand) post(link *upstream.Link, requests []byte, count int, patience upstream.Patience) *query {
-	q := &query{session: e.Session, link: link, lost: !link.Ready()}
-	q.Call = upstream.Call{Sink: q, Caller: e.id, Replies: count, OneByOne: true, Patience: patience}
-	if !q.lost {
-		link.Send(&q.Call, requests)
-	}
-	return q
-}
-
-func (q *query) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
-	s := q.session
-	if q.bytes += len(p); s.phase == closed {
-		return
-	}
-	if limit := int(s.hub.config.Limits.ClientBuffer); q.bytes > limit {
-		s.evict(causeClientBuffer, limit)
-		return
-	}
-	if whole := q.capture.Add(p, ended); whole != nil {
-		whole = bytes.Clone(whole)
-		reply, size := resp.ParseValue(whole)
-		if size == 0 { // too deep to read, which does not stop it being passed on
-			reply.Raw = whole
-		}
-		q.replies = append(q.replies, reply)
-		s.wake()
-	}
-}
-
-func (q *query) OnLost() {
-	q.lost = true
-	q.session.wake()
-}
-
-// answered waits for a query, and reports whether all its replies came.
-func (e *errand) answered(q *query) bool {
-	for q.Replies > 0 && !q.lost {
-		e.pause()
-	}
-	return q.Replies == 0
-}
-
-// tryAsk sends one request and waits for its reply. It fails if the link closes first.
-func (e *errand) tryAsk(link *upstream.Link, request []byte) (resp.Value, bool) {
-	if q := e.post(link, request, 1, upstream.Prompt); e.answered(q) {
-		return q.replies[0], true
-	}
-	return resp.Value{}, false
-}
-
-// ask is tryAsk for a request on whose outcome the client depends.
-func (e *errand) ask(link *upstream.Link, request []byte) resp.Value {
-	return e.result(e.post(link, request, 1, upstream.Prompt))
-}
-
-// result returns a query's last reply, or closes the client.
-func (e *errand) result(q *query) resp.Value {
-	if !e.answered(q) {
-		e.linkLost(q.link)
-		e.quit()
-	}
-	return q.replies[len(q.replies)-1]
-}
-
 // onEveryLoop runs visit on each hub, one at a time, and waits for that.
 func (e *errand) onEveryLoop(visit func(*Hub)) {
 	s, done := e.Session, false
@@ -315,48 +237,4 @@ func (e *errand) onEveryLoop(visit func(*Hub)) {
 	for !done {
 		e.pause()
 	}
-}
-
-// turnstile lets a limited number of errands through at a time, in order of arrival.
-type turnstile struct {
-	free    int
-	waiting []*turn
-}
-
-type turn struct {
-	session *Session // nil once it has stopped waiting
-	granted bool
-}
-
-// enter waits for a turn. The caller defers leave.
-func (e *errand) enter(t *turnstile) {
-	if t.free > 0 {
-		t.free--
-		return
-	}
-	mine := &turn{session: e.Session}
-	t.waiting = append(t.waiting, mine)
-	entered := false
-	defer func() {
-		if mine.session = nil; mine.granted && !entered {
-			t.leave()
-		}
-	}()
-	for !mine.granted {
-		e.pause()
-	}
-	entered = true
-}
-
-func (t *turnstile) leave() {
-	for len(t.waiting) > 0 {
-		next := t.waiting[0]
-		t.waiting[0], t.waiting = nil, t.waiting[1:]
-		if next.session != nil {
-			next.granted = true
-			next.session.wake()
-			return
-		}
-	}
-	t.free++
 }
