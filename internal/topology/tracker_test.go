@@ -100,11 +100,12 @@ func TestStandaloneThatStartsLateAndDies(t *testing.T) {
 	connections := func() string {
 		return server.Client().InfoMap(t.Context(), "stats").Item("Stats", "total_connections_received")
 	}
-	before := connections()
-	time.Sleep(pollInterval + 200*time.Millisecond)
-	if clients := do(t, server, "CLIENT", "LIST"); connections() != before || strings.Count(clients, "\n") != 1 {
-		t.Errorf("it is not left alone: %s", clients)
-	}
+	// A look that was asked for while it was down may still be to come. Polling would leave no such gap.
+	redistest.Eventually(t, "the server to be left alone", func() bool {
+		before := connections()
+		time.Sleep(pollInterval + 200*time.Millisecond)
+		return strings.Count(do(t, server, "CLIENT", "LIST"), "\n") == 1 && connections() == before
+	})
 
 	server.Kill()
 	tr.Refresh()
