@@ -48,14 +48,12 @@ func (s *socket) planRelay() {
 	if piece != r.gathering {
 		r.gathering = piece
 		_ = unix.SetsockoptInt(s.attachment.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, max(piece, 1))
-	}
-	if !r.on || s.hungUp {
+	} else if !r.on {
 		return
 	}
-	if gathered, err := unix.IoctlGetInt(s.attachment.FD, unix.SIOCINQ); err == nil && gathered < piece {
-		s.mayRead = false
-	} else {
-		s.mayRead = true
+	// Counting bytes would not do: with its window closed, a socket gets no more of them, and no event.
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(s.attachment.FD), Events: unix.POLLIN}}, 0)
+	if s.mayRead = ready > 0 || err != nil; s.mayRead {
 		s.queueRead()
 	}
 }

@@ -25,7 +25,7 @@ func Configure(cfg *config.Config, listen, admin string) error {
 	}
 	cfg.Listen = []address.Address{{Network: "tcp", Addr: addr}}
 	cfg.TrustRemoteClients = true // as in a container; the store holds nothing to protect
-	cfg.Timeouts.Shutdown = 2 * time.Second
+	cfg.Timeouts.Shutdown = 5 * time.Second
 	if admin == config.AdminOff {
 		cfg.Admin = admin
 		return nil

@@ -63,7 +63,7 @@ function quantile(counts, bounds, q) {
 }
 
 const recentStart = () => (state.recent.length > 1 ? state.recent[0] : null);
-const observing = () => state.stats.mode === "observe";
+const observing = () => (state.stats ?? state.policy)?.mode === "observe";
 const groupLabel = (group) => (observing() && { blocked: "would block", rewritten: "would rewrite" }[group]) || group;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
