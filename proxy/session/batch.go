@@ -194,6 +194,9 @@ func (s *Session) send(b *batch, wire []byte) {
 	if b.flags&command.Write != 0 {
 		s.noteWriteOn(b.link)
 	}
+	if b.checking {
+		s.noteOrder(b)
+	}
 	b.link.Send(&b.Call, wire)
 	s.open = nil
 }
@@ -318,6 +321,7 @@ func (b *batch) leaveLink() {
 	b.link = nil
 	if s.pending--; s.pending == 0 {
 		clear(s.busy)
+		s.order = slotOrder{}
 	}
 	s.wake()
 }

@@ -44,17 +44,23 @@ func (s *Session) slotOf(r *request) (slot int, same bool) {
 	if r.is(command.SingleKey) && len(r.Args) > 1 {
 		return topology.Slot(r.Args[1]), true
 	}
+	keys := s.keysOf(r)
+	if len(keys) == 0 {
+		return noSlot, true
+	}
+	slot = topology.Slot(r.Args[keys[0]])
+	return slot, !slices.ContainsFunc(keys[1:], func(key int) bool { return topology.Slot(r.Args[key]) != slot })
+}
+
+// keysOf returns the indexes of r's keys. The result is valid until the next call.
+func (s *Session) keysOf(r *request) []int {
 	h := s.hub
 	if r.spec.Role == command.RoleUnknown {
 		h.keys = s.routes.AppendKeys(h.keys[:0], r.Args)
 	} else {
 		h.keys = r.spec.AppendKeys(h.keys[:0], r.Args)
 	}
-	if len(h.keys) == 0 {
-		return noSlot, true
-	}
-	slot = topology.Slot(r.Args[h.keys[0]])
-	return slot, !slices.ContainsFunc(h.keys[1:], func(key int) bool { return topology.Slot(r.Args[key]) != slot })
+	return h.keys
 }
 
 func (s *Session) submitToCluster(r *request) bool {
@@ -177,6 +183,9 @@ type join struct {
 }
 
 func (s *Session) sendSplit(r *request) bool {
+	if s.order.fenced != nil {
+		return false
+	}
 	pieces := cluster.Split(r.spec, r.Args)
 	// No piece goes until all can.
 	links := make([]*upstream.Link, len(s.routes.Nodes))

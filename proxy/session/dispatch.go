@@ -96,6 +96,9 @@ func (s *Session) dispatch(r *request) bool {
 		s.noteFullWindow(len(r.following))
 		return false
 	}
+	if s.waitsForBlockedCall(r) {
+		return false
+	}
 	s.beginRequest()
 	s.lastCommand = r.spec.ID
 	switch {

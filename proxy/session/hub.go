@@ -40,6 +40,8 @@ type Hub struct {
 	logins, permissionChecks turnstile
 	memory                   memoryWatch
 	draining                 bool
+	// reshardingUntil is how long a Cluster is taken to be migrating slots.
+	reshardingUntil time.Time
 
 	counters      metrics.Counters
 	shardCommands []uint64 // by node index, since the map last changed

@@ -19,9 +19,10 @@ const (
 )
 
 var (
-	askingRequest       = resp.Command("ASKING")
-	errStreamRedirected = errors.New("a request too large to keep was redirected, and has not run")
-	errEndlessDetours   = errors.New("the Cluster's nodes keep redirecting the request")
+	askingRequest        = resp.Command("ASKING")
+	errStreamRedirected  = errors.New("a request too large to keep was redirected, and has not run")
+	errBehindBlockedCall = errors.New("a request was redirected while a later call was blocked, and has not run")
+	errEndlessDetours    = errors.New("the Cluster's nodes keep redirecting the request")
 )
 
 // redirection is a batch's state on a Cluster, where any request may be turned
@@ -74,8 +75,7 @@ func (b *batch) check(p []byte, ended int) (taken bool) {
 	case b.watching && b.kind == wholeTransaction:
 		// The watched keys have moved, so the transaction fails as if they had changed.
 		b.session.hub.process.options.Topology.Refresh()
-		b.reply, b.mirrored = b.replaceWithAborted(), len(b.requests)
-		b.stopChecking(len(b.reply))
+		b.answerUnrun(b.answered, nullArray(b.session.group.Protocol))
 		b.complete(nil)
 		return true
 	case b.turnAway(refusal):
@@ -101,19 +101,23 @@ func (b *batch) stopChecking(n int) {
 	}
 }
 
-// replaceWithAborted rewrites a transaction's replies as those of one whose WATCH was triggered.
-func (b *batch) replaceWithAborted() []byte {
+// answerUnrun makes up the replies to a batch that has not run. last is the one
+// to its only command, or to a transaction's EXEC.
+func (b *batch) answerUnrun(replies int, last []byte) {
 	b.dropReply()
-	b.keepReply(okReply)
-	for range b.answered - 2 {
-		b.keepReply(queuedReply)
+	b.checking, b.mirrored = false, len(b.requests)
+	if replies > 1 && !b.skipEarly {
+		b.take(okReply)
+		b.take(bytes.Repeat(queuedReply, replies-2))
 	}
-	if b.lastAt = len(b.reply); b.session.group.Protocol == 3 {
-		b.keepReply([]byte("_\r\n"))
-	} else {
-		b.keepReply([]byte("*-1\r\n"))
+	b.take(last)
+}
+
+func nullArray(protocol int) []byte {
+	if protocol == 3 {
+		return []byte("_\r\n")
 	}
-	return b.reply
+	return []byte("*-1\r\n")
 }
 
 // findRedirect returns the reply that shows that nothing of the batch has run here, or nil.
@@ -146,9 +150,12 @@ func (b *batch) turnAway(refusal []byte) bool {
 		b.detour = &detour{replies: b.answered, began: now}
 		s.redirected++
 	}
+	if !moved || redirect.Ask {
+		s.hub.reshardingUntil = now.Add(reshardingTime)
+	}
 	d := b.detour
 	overdue := now.Sub(d.began) > s.hub.config.Timeouts.Hold && d.hops > quickHops
-	if !moved && (overdue || b.overtaken()) {
+	if !moved && overdue {
 		return false
 	}
 	if overdue {
@@ -172,18 +179,6 @@ func (b *batch) turnAway(refusal []byte) bool {
 	return true
 }
 
-// overtaken reports whether a later request in the same slot has run, or still may.
-// TRYAGAIN, unlike a redirect, does not turn those away too.
-func (b *batch) overtaken() bool {
-	for later := b.next; later != nil; later = later.next {
-		writes := (b.flags | later.flags).Has(command.Write)
-		if writes && later.count > 0 && later.to.slot == b.to.slot && (later.detour == nil || !later.waiting) {
-			return true
-		}
-	}
-	return false
-}
-
 // followRedirect sends the first request that was turned away. They go one at
 // a time, once nothing else is in flight, so no later one can overtake.
 func (s *Session) followRedirect() {
@@ -191,7 +186,18 @@ func (s *Session) followRedirect() {
 	for b != nil && (b.detour == nil || !b.waiting) {
 		b = b.next
 	}
-	if s.pending > 0 || b == nil || s.hub.loop.Now().Before(b.detour.notBefore) || !s.followRoutes() {
+	switch {
+	case b == nil:
+		return
+	case s.pending > 0:
+		s.limitWaitBehindBlockedCall(b)
+		return
+	case b.overtaken():
+		b.answerUnrun(b.detour.replies, overtakenReply)
+		b.release()
+		s.wake()
+		return
+	case s.hub.loop.Now().Before(b.detour.notBefore) || !s.followRoutes():
 		return
 	}
 	d := b.detour
@@ -200,10 +206,7 @@ func (s *Session) followRedirect() {
 	}
 	if s.awaited != nil && !s.awaitOver() {
 		if err := s.takeLinkError(); err != nil {
-			s.giveUp(causeUnreachable, err)
-			s.abandonAfter(b)
-			b.join = nil
-			b.release()
+			s.abandonDetour(b, err)
 		}
 		return
 	}
@@ -226,6 +229,31 @@ func (s *Session) followRedirect() {
 	b.link, b.Replies, b.answered, b.bytes, b.inLast = link, d.replies, 0, 0, false
 	s.pending++
 	link.Send(&b.Call, b.requests)
+}
+
+// limitWaitBehindBlockedCall gives up on a request that was turned away while a
+// later call blocks. That call may be waiting for what the request would bring about.
+func (s *Session) limitWaitBehindBlockedCall(b *batch) {
+	blocked := b.next
+	for blocked != nil && (blocked.link == nil || blocked.Patience != upstream.Blocking) {
+		blocked = blocked.next
+	}
+	if blocked == nil {
+		return
+	}
+	if left := s.hub.config.Timeouts.Hold - s.hub.loop.Now().Sub(b.detour.began); left > 0 {
+		s.wakeAfter(min(left, redirectPause))
+	} else {
+		s.abandonDetour(b, errBehindBlockedCall)
+	}
+}
+
+// abandonDetour closes the client after the replies that come before b's.
+func (s *Session) abandonDetour(b *batch, cause error) {
+	s.giveUp(causeUnreachable, cause)
+	s.abandonAfter(b)
+	b.join = nil
+	b.release()
 }
 
 // nodeChoice picks a node by the map in force when it is called.

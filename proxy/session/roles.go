@@ -78,12 +78,13 @@ func (s *Session) sendBlocking(r *request, to target) bool {
 	if !r.spec.Blocks(r.Args) {
 		return s.sendPlain(r, to)
 	}
-	// Other nodes would not wait for it, so on a Cluster the proxy keeps the order.
-	if s.seal(); s.routes.Cluster && s.first != nil {
-		return false
+	if s.routes.Cluster {
+		return s.sendBlockingToCluster(r, to)
 	}
-	return s.sendAlone(r, to, sending{own: needBlocking, patience: upstream.Blocking, hold: s.routes.Cluster})
+	return s.sendAlone(r, to, blockingCall)
 }
+
+var blockingCall = sending{own: needBlocking, patience: upstream.Blocking}
 
 // A half-close cuts off what follows a call, which must still run if the call does not
 // block. So the call must first have gone unanswered for a while: for longer if
@@ -113,12 +114,8 @@ func (s *Session) cancelBlockedCall() {
 	if b.next == nil && allSent && !unknown || wait <= 0 {
 		s.holding = true
 		b.link.CloseWrite()
-	} else if !s.alarmSet {
-		s.alarmSet = true
-		s.hub.loop.After(min(wait, blockedCallGrace), func() {
-			s.alarmSet = false
-			s.wake()
-		})
+	} else {
+		s.wakeAfter(min(wait, blockedCallGrace))
 	}
 }
 

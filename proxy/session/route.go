@@ -71,6 +71,7 @@ type routing struct {
 	linkError error // why waiting is of no use
 
 	writes writeHistory
+	order  slotOrder
 }
 
 // topologyError is a fault of set-up, which clients are told.
@@ -119,7 +120,14 @@ func (s *Session) linkFor(r *request, to target, own need) *upstream.Link {
 	if r.Sloppy || len(r.Raw) > maxSharedRequestBytes {
 		own |= needBulk // Redis may answer by closing the connection
 	}
-	return s.linkAt(to.node, laneFor(r.spec.Flags), own)
+	return s.linkTo(to, laneFor(r.spec.Flags), own)
+}
+
+func (s *Session) linkTo(to target, lane upstream.Lane, own need) *upstream.Link {
+	if s.order.fenced != nil && s.order.fenced[to.slot] {
+		return nil
+	}
+	return s.linkAt(to.node, lane, own)
 }
 
 func laneFor(flags command.Flags) upstream.Lane {

@@ -77,7 +77,7 @@ type intake struct {
 	holding bool
 	// ended: no more input will be taken.
 	ended bool
-	// alarmSet: a timer will look at a blocked call again.
+	// alarmSet: a timer will wake the session.
 	alarmSet bool
 	// cutOff: a request has been dispatched since the shutdown began.
 	cutOff      bool
@@ -146,6 +146,18 @@ func (s *Session) wake() {
 		s.woken = true
 		s.hub.woken = append(s.hub.woken, s)
 	}
+}
+
+// wakeAfter sets a short timer, unless one is running.
+func (s *Session) wakeAfter(delay time.Duration) {
+	if s.alarmSet {
+		return
+	}
+	s.alarmSet = true
+	s.hub.loop.After(delay, func() {
+		s.alarmSet = false
+		s.wake()
+	})
 }
 
 func (s *Session) runSafely() {

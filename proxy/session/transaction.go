@@ -194,7 +194,7 @@ func (s *Session) transactionLink(slot int, flags command.Flags, alone bool) (*u
 	if alone {
 		own = needBulk
 	}
-	return s.linkAt(to.node, laneFor(flags), own), to
+	return s.linkTo(to, laneFor(flags), own), to
 }
 
 // watchExec arranges what must follow from the reply to a whole transaction's EXEC.
