@@ -2,13 +2,11 @@ package rules
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
 )
 
 func (r *Review) pass(it *item) { r.decide(it, passed) }
@@ -76,8 +74,8 @@ func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 	switch {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
 	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
-		v.Action, v.Request = Rewrite, it.rewritten
-	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.ledger.queued:
+		v.Action, v.Edit = Rewrite, it.setCount
+	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.ledger.queued && !it.inMulti:
 		v.Action, v.Refusal = Paginate, refusalText(it)
 		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: r.policy.pageBytes}
 		if cost.Class == command.Keyspace {
@@ -92,24 +90,23 @@ func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 }
 
 // unlinked is the verdict on a DEL that names a big key, or may.
-func (r *Review) unlinked(it *item, keys [][]byte, findings []Finding) *Verdict {
+func (r *Review) unlinked(it *item, findings []Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
 	if it.rule.action != config.Log && !r.policy.unlinkDenied {
-		v.Action, v.Renamed = Rewrite, true
-		v.Request = resp.AppendCommand(nil, append([][]byte{[]byte(unlink.Name)}, keys...)...)
+		v.Action, v.Edit, v.Renamed = Rewrite, toUnlink, true
 	}
 	return v
 }
 
-// withCount encodes the request with its count set, or added.
-func withCount(args [][]byte, d *command.Demand, count int64) []byte {
-	args, number := slices.Clone(args), strconv.AppendInt(nil, count, 10)
+var toUnlink = Edit{At: 0, Drop: 1, Insert: [][]byte{[]byte(unlink.Name)}}
+
+// withCount returns the edit that sets a request's count, or adds one.
+func withCount(d *command.Demand, count int64) Edit {
+	number := strconv.AppendInt(nil, count, 10)
 	if d.HasCount {
-		args[d.CountAt] = number
-	} else {
-		args = slices.Insert(args, d.CountAt, []byte("COUNT"), number)
+		return Edit{At: d.CountAt, Drop: 1, Insert: [][]byte{number}}
 	}
-	return resp.AppendCommand(nil, args...)
+	return Edit{At: d.CountAt, Insert: [][]byte{[]byte("COUNT"), number}}
 }
 
 // A refusal names neither the key nor its size: the client may have no right

@@ -1,5 +1,7 @@
 package rules
 
+import "unsafe"
+
 // keyIndex maps keys to positions in a slice. Unlike a map, it empties in O(1).
 type keyIndex struct {
 	slots      []indexSlot
@@ -71,4 +73,10 @@ func (a *arena) reset() {
 	if *a = (*a)[:0]; cap(*a) > 32*maxScratch {
 		*a = nil
 	}
+}
+
+// bytesOf returns the size of a slice's array.
+func bytesOf[T any](s []T) int {
+	var element T
+	return cap(s) * int(unsafe.Sizeof(element))
 }

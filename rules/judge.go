@@ -73,6 +73,9 @@ func (j *Judge) Wrote(spec *command.Spec, args [][]byte, db int, now time.Time) 
 	}
 }
 
+// WroteAny notes a write whose keys are too many to note, or were not seen.
+func (j *Judge) WroteAny(now time.Time) { stamp(&j.guard.stampAll, j.guard.tick(now)) }
+
 func (j *Judge) wroteKey(id keyID, now tick) {
 	stamp(j.guard.stampOf(id), now)
 	if j.guard.Belied() {

@@ -56,6 +56,10 @@ func (l *ledger) reset() {
 	l.queued, l.below, l.entries, l.upheaval, l.ranCode = false, nil, reuse(l.entries), false, false
 }
 
+func (l *ledger) bytes() int {
+	return bytesOf(l.entries) + bytesOf(l.index.slots) + bytesOf(l.members.slots) + bytesOf(l.copies)
+}
+
 // find returns the entry for a key, or nil if no write names it.
 func (l *ledger) find(id keyID) *entry {
 	if i, ok := l.index.find(id); ok {

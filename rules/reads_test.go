@@ -9,7 +9,6 @@ import (
 
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -178,8 +177,9 @@ func TestRewrites(t *testing.T) {
 		if want == "" && summary(&v) == "pass" {
 			continue
 		}
-		if string(v.Request) != string(resp.AppendCommand(nil, words(want)...)) || v.Renamed != strings.HasPrefix(line, "DEL") {
-			t.Errorf("%s: %s to %q, want %q", line, summary(&v), v.Request, want)
+		got := v.Edit.Apply(words(line))
+		if !reflect.DeepEqual(got, words(want)) || v.Renamed != strings.HasPrefix(line, "DEL") {
+			t.Errorf("%s: %s to %q, want %q", line, summary(&v), got, want)
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"cmp"
+	"iter"
 	"time"
 
 	"github.com/respguard/respguard/internal/command"
@@ -37,6 +39,7 @@ type Review struct {
 	probes  []Probe
 	encoded []byte
 
+	inMulti    bool // the next command is between a pipelined MULTI and its EXEC
 	sealed     bool // a command was added after which probes made now say nothing
 	dependents int
 	undecided  int // every item before it has its verdict
@@ -54,14 +57,15 @@ type item struct {
 	limit      allowance
 	verdict    *Verdict // nil until decided
 	cost       size     // as last worked out
-	*rare               // nil for most
+	inMulti    bool
+	*rare      // nil for most
 }
 
 // rare is the part of an item that few commands need.
 type rare struct {
 	denial    *Finding // it is on a denied list whose action is log
 	lie       *lie
-	rewritten []byte // the request with its count lowered
+	setCount  Edit // lowers its count to the limit
 	ranged    rangeProbe
 	dependent int // its number among the commands that follow a write to their keys
 }
@@ -119,6 +123,7 @@ func (r *Review) Release() {
 	if cap(r.encoded) > 32*maxScratch {
 		r.encoded, r.probes = nil, nil
 	}
+	r.inMulti = false
 	r.sealed, r.dependents, r.asked, r.undecided, r.next, r.failures, r.cause = false, 0, 0, 0, 0, 0, ""
 	if len(j.idle) < maxIdle {
 		j.idle = append(j.idle, r)
@@ -127,19 +132,24 @@ func (r *Review) Release() {
 
 // Add takes the next command of the run, watched or not, and copies what it
 // keeps. It returns false if the run must end before this command, which is
-// never the first one, nor one inside MULTI.
+// never the first one, nor one of a Review begun inside MULTI.
+//
+// Outside MULTI a run may hold whole transactions, whose commands are judged
+// like any others, and a SELECT, which is taken to succeed.
 func (r *Review) Add(spec *command.Spec, args [][]byte) bool {
 	if r.policy.Watches(spec) && !r.watch(spec, args) {
 		return false
 	}
-	switch {
-	case spec.Role == command.RolePlain:
-	case !r.ledger.queued:
-		r.sealed = true // it may wait, or change who the client is
-	default:
+	switch spec.Role {
+	case command.RolePlain:
+	case command.RoleMulti, command.RoleExec:
+		r.inMulti = spec.Role == command.RoleMulti
+	case command.RoleSelect:
 		if db, ok := spec.Selects(args); ok {
 			r.db = db
 		}
+	default:
+		r.sealed = !r.ledger.queued // it may wait, or change who the client is
 	}
 	if spec.Flags.Has(command.Write) {
 		j := r.judge
@@ -159,7 +169,7 @@ func (r *Review) watch(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	refs := int32(len(r.refs))
-	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID], first: refs, end: refs})
+	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID], first: refs, end: refs, inMulti: r.inMulti})
 	it := &r.items[len(r.items)-1]
 	switch {
 	case r.policy.denies[spec.ID] && r.deny(it, args):
@@ -208,13 +218,13 @@ func (r *Review) screen(it *item, args [][]byte) bool {
 		return true
 	}
 	if class == command.CursorStep || class == command.StreamTail {
-		it.extras().rewritten = withCount(args, d, it.limit.elements)
+		it.extras().setCount = withCount(d, it.limit.elements)
 	}
 	switch {
 	case it.Measure == command.Fixed:
 		r.judgeByArguments(it, args)
 	case class == command.Deletion && (it.rule.action == config.Always || len(args)-1 > maxProbedDeletes):
-		r.decide(it, r.unlinked(it, args[1:], nil))
+		r.decide(it, r.unlinked(it, nil))
 	default:
 		return r.refer(it, args)
 	}
@@ -271,6 +281,23 @@ func (r *Review) exemptKey(it *item, k *ref) {
 	if k.limit = a.limits; a.isTotal() {
 		k.subject = exempt
 	}
+}
+
+// Verdicts yields, in order, the verdicts that Next has yet to return.
+func (r *Review) Verdicts() iter.Seq[*Verdict] {
+	return func(yield func(*Verdict) bool) {
+		for i := r.next; i < len(r.items); i++ {
+			if !yield(cmp.Or(r.items[i].verdict, passed)) {
+				return
+			}
+		}
+	}
+}
+
+// Bytes returns the memory that the review holds.
+func (r *Review) Bytes() int {
+	return bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.subjects) + bytesOf(r.index.slots) + bytesOf(r.copies) +
+		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + r.ledger.bytes()
 }
 
 // Next returns the verdict on the next added command that the policy watches,

@@ -86,7 +86,7 @@ func TestCountsThatMeanNoLimit(t *testing.T) {
 		s.do("XGROUP DESTROY xb g", "XGROUP CREATE xb g 0")
 		line := "XREADGROUP GROUP g c " + count + " STREAMS xb >"
 		v := s.review(line)
-		s.conn.Write(string(v.Request))
+		s.conn.Write(string(resp.AppendCommand(nil, v.Edit.Apply(words(line))...)))
 		first, _ := resp.ParseValue([]byte(s.conn.ReadRaw()))
 		if got, rest := len(first.Items[0].Items[1].Items), len(s.do(line).Items[0].Items[1].Items); got != limit || rest != 1000-limit {
 			t.Errorf("%s: %d entries rewritten, then %d as it is", line, got, rest)

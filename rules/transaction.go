@@ -25,6 +25,15 @@ func (t *Transaction) Queued(spec *command.Spec, args [][]byte) {
 	t.ledger.record(t.changes, args, t.db)
 }
 
+// QueuedWide notes a command of which only the first words are known.
+func (t *Transaction) QueuedWide(spec *command.Spec, head [][]byte) {
+	t.Queued(spec, head)
+	t.ledger.upheaval = t.ledger.upheaval || !spec.Flags.Has(command.SingleKey)
+}
+
+// Bytes returns the memory that the transaction holds.
+func (t *Transaction) Bytes() int { return t.ledger.bytes() + bytesOf(t.changes) }
+
 // database returns the one that the next command will run in. Unless a SELECT
 // has been queued that is the client's, and so was the one of the writes so far.
 func (t *Transaction) database(clients int) int {

@@ -5,6 +5,7 @@ package rules
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/respguard/respguard/internal/command"
 )
@@ -25,7 +26,7 @@ type Action uint8
 const (
 	Pass     Action = iota
 	Refuse          // answer with Verdict.Refusal
-	Rewrite         // send Verdict.Request in its place
+	Rewrite         // send it with Verdict.Edit applied
 	Paginate        // answer it from the cursor steps of Verdict.Page
 	Again           // send what came before it, then review it and the rest anew
 )
@@ -43,14 +44,26 @@ type Verdict struct {
 	// Refusal is the error text with no "-" or CRLF. Paginate has one too, for
 	// when the reply outgrows its memory limit.
 	Refusal string
-	Request []byte
-	// Renamed means that Request is another command: the user must be allowed both.
+	Edit    Edit
+	// Renamed means that Edit makes it another command: the user must be allowed both.
 	Renamed bool
 	Page    Page
 	// Findings are to be logged; with Pass, as observed. A rewrite made with no
 	// key known to be big has none, and is only counted under Rule.
 	Findings []Finding
 	Rule     string
+}
+
+// Edit replaces Drop arguments at index At by Insert. It is given in these terms
+// so that rewriting a huge request need not copy it. Insert outlives the Review.
+type Edit struct {
+	At, Drop int
+	Insert   [][]byte
+}
+
+// Apply returns the edited arguments, and leaves args as they are.
+func (e Edit) Apply(args [][]byte) [][]byte {
+	return slices.Concat(args[:e.At], e.Insert, args[e.At+e.Drop:])
 }
 
 // Page says how to answer a whole read from cursor steps.

@@ -340,11 +340,7 @@ func (r *Review) weighDeletion(it *item) {
 		r.pass(it)
 	case doubtful && r.mayLookAgain(it):
 	default:
-		keys := make([][]byte, 0, it.end-it.first)
-		for _, k := range r.refs[it.first:it.end] {
-			keys = append(keys, k.key)
-		}
-		r.decide(it, r.unlinked(it, keys, findings))
+		r.decide(it, r.unlinked(it, findings))
 	}
 }
 

@@ -151,7 +151,7 @@ func (s *Session) act(verdict *rules.Verdict, r *request) (taken bool) {
 
 func cloneVerdict(verdict *rules.Verdict) *rules.Verdict {
 	c := *verdict
-	c.Request, c.Page.Key, c.Page.Match = bytes.Clone(c.Request), bytes.Clone(c.Page.Key), bytes.Clone(c.Page.Match)
+	c.Page.Key, c.Page.Match = bytes.Clone(c.Page.Key), bytes.Clone(c.Page.Match)
 	c.Findings = slices.Clone(c.Findings)
 	for i := range c.Findings {
 		c.Findings[i].Key = bytes.Clone(c.Findings[i].Key)
@@ -189,7 +189,7 @@ func (e *errand) enforce(verdict *rules.Verdict, r *request) {
 }
 
 func (e *errand) rewrite(verdict *rules.Verdict, r *request) {
-	rewritten := newRequest(verdict.Request)
+	rewritten := newRequest(resp.AppendCommand(nil, verdict.Edit.Apply(r.Args)...))
 	switch {
 	case verdict.Renamed && (e.needs&needTunnel != 0 || !e.mayRunBoth(r, rewritten, len(verdict.Findings) == 0)):
 		e.recordAll(hits.Observed, r.spec, verdict.Findings)
