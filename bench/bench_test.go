@@ -61,6 +61,24 @@ func TestComparesSavesAndRendersAgain(t *testing.T) {
 	}
 }
 
+// A mix must get the replies that it expects, time after time, and a Cluster must form behind the relays.
+func TestDelayedRowsAndRetriesRunDirectly(t *testing.T) {
+	saved := filepath.Join(t.TempDir(), "run.json")
+	bench(t, quick("rtt-sidekiq", "rtt-cluster-blpop", "retry-xrange", "--respguard=none", "--peers=direct", "--json", saved)...)
+	report, err := results.Read([]string{saved})
+	if err != nil || len(report.Rows) != 3 {
+		t.Fatalf("saved %+v, %v", report, err)
+	}
+	for _, row := range report.Rows {
+		if direct := row.Entries[0]; direct.Median[results.Throughput] <= 0 {
+			t.Errorf("%s: %+v", row.Name, direct)
+		}
+	}
+	if commands := report.Rows[2].Entries[0].Median[results.RedisCommands]; commands != 1 {
+		t.Errorf("with no proxy, a retry counted as %v commands", commands)
+	}
+}
+
 func TestTargetKeepsToItsOwnKeys(t *testing.T) {
 	server := redistest.Start(t)
 	conn := redistest.Dial(t, server.Addr)

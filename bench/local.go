@@ -114,7 +114,7 @@ func (l *local) measure(ctx context.Context, row *rows.Row) ([]*results.Entry, e
 	var mirror *rig.Redis
 	if row.Feature.Mirror {
 		var err error
-		if mirror, err = l.rig.StartRedis(ctx, l.redisBinary, rig.Standalone); err != nil {
+		if mirror, err = l.rig.StartRedis(ctx, l.redisBinary, rig.Standalone, 0); err != nil {
 			return nil, err
 		}
 		defer mirror.Stop()
@@ -150,13 +150,13 @@ func (l *local) measure(ctx context.Context, row *rows.Row) ([]*results.Entry, e
 // provide leaves l.redis running with the row's data and no other.
 func (l *local) provide(ctx context.Context, row *rows.Row) (err error) {
 	wanted := row.Datasets()
-	if l.redis != nil && l.redis.Backend == row.Backend && slices.Equal(l.data, wanted) {
+	if l.redis != nil && l.redis.Backend == row.Backend && l.redis.RoundTrip == row.RoundTrip && slices.Equal(l.data, wanted) {
 		return nil
 	}
 	if l.redis != nil {
 		l.redis.Stop()
 	}
-	if l.redis, err = l.rig.StartRedis(ctx, l.redisBinary, row.Backend); err != nil {
+	if l.redis, err = l.rig.StartRedis(ctx, l.redisBinary, row.Backend, row.RoundTrip); err != nil {
 		return err
 	}
 	l.data = wanted
@@ -194,7 +194,7 @@ func (l *local) contenders(row *rows.Row, mirror *rig.Redis) (all []*contender) 
 		baselineWorkload = row.Baseline.Traffic.Build("")
 	}
 	for _, p := range l.programs {
-		entry := &results.Entry{Name: p.name, Role: p.role(), Failure: p.product.Lacks(row.Backend, row.TLS)}
+		entry := &results.Entry{Name: p.name, Role: p.role(), Failure: p.product.Lacks(row.Routed(), row.TLS)}
 		if row.Baseline == nil || p.product == rig.Respguard {
 			all = append(all, &contender{p, entry, workload, setup(row.Feature)})
 		}

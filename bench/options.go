@@ -22,7 +22,7 @@ const usage = `Compare respguard with direct access to Redis, HAProxy, twemproxy
 Usage: go run ./bench [flags] [ROW or GROUP ...]
 
   go run ./bench core                       the four headline rows
-  go run ./bench --predixy ./predixy        every row, in about 10 minutes
+  go run ./bench --predixy ./predixy        every row, in about 12 minutes
   go run ./bench 'get-p*' --peers none --respguard old=/tmp/old --respguard new=.
   go run ./bench get-p256 --profile /tmp/profiles
   go run ./bench --target redis://staging:6380

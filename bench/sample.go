@@ -46,7 +46,7 @@ func clientSample(outcome load.Outcome) results.Sample {
 type reading struct {
 	proxyCPU, redisCPU time.Duration
 	resident, peak     int64
-	mirrored           int64
+	commands, mirrored int64
 	// err is errors.ErrUnsupported where the system has no such counters.
 	err error
 }
@@ -57,6 +57,9 @@ func read(ctx context.Context, proxy *rig.Process, setup rig.Setup) (r reading) 
 		if r.mirrored, r.err = setup.Mirror.Settle(ctx); r.err != nil {
 			return r
 		}
+	}
+	if r.commands, r.err = setup.Redis.Commands(ctx); r.err != nil {
+		return r
 	}
 	if r.redisCPU, r.err = setup.Redis.CPU(); r.err != nil || proxy == nil {
 		return r
@@ -70,7 +73,7 @@ func read(ctx context.Context, proxy *rig.Process, setup rig.Setup) (r reading) 
 // runOnce starts the contender's proxy, runs its load through it, and stops it.
 func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (sample results.Sample, note string, err error) {
 	var proxy *rig.Process
-	addr := c.setup.Redis.Nodes[0].Addr
+	addr := c.setup.Redis.Addrs[0]
 	if c.product != rig.Direct {
 		if proxy, err = l.rig.StartProxy(ctx, c.product, c.binary, c.setup); err != nil {
 			return nil, "", err
@@ -101,6 +104,11 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 			return nil, "", errors.New("only " + note)
 		}
 	}
+	costlyCalls := float64(outcome.CostlyCalls)
+	if costlyCalls > 0 {
+		// Less the bystander's own, and the INFO that took the first reading.
+		sample[results.RedisCommands] = float64(end.commands-begin.commands-outcome.Operations-1) / costlyCalls
+	}
 	if err != nil {
 		return sample, note, nil // the report says what this system cannot measure
 	}
@@ -109,8 +117,9 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 	if proxy != nil {
 		sample[results.PeakMemory] = float64(end.peak)
 	}
-	// Beside a costly call, most of the CPU time is not the counted commands'.
 	switch c.workload.(type) {
+	case *load.Bystander:
+		sample[results.RedisCPU] = microseconds(end.redisCPU-begin.redisCPU) / costlyCalls
 	case *load.Closed:
 		sample[results.RedisCPU] = microseconds(end.redisCPU-begin.redisCPU) / operations
 		if proxy != nil {

@@ -5,17 +5,20 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/respguard/respguard/internal/resp"
 )
 
-// Bystander measures one client's paced requests while another repeats a
+// Bystander measures one client's paced requests while others repeat a
 // costly command. Requests go out on schedule, answered or not, and are timed
 // from when they were due, so a stall counts for all that it delayed.
 type Bystander struct {
 	Request, Reply []byte
 	PerSecond      int
+	// Offenders is how many clients send Costly, each again as soon as it is answered.
+	Offenders int
 	// Costly must be answered with an array of Elements, or refused if MayRefuse.
 	Costly    []byte
 	Elements  int64
@@ -32,9 +35,11 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 	if err != nil {
 		return Outcome{}, err
 	}
-	offender, err := f.dial()
-	if err != nil {
-		return Outcome{}, err
+	offenders := make([]*Conn, w.Offenders)
+	for i := range offenders {
+		if offenders[i], err = f.dial(); err != nil {
+			return Outcome{}, err
+		}
 	}
 	if err := bystander.Exchange(w.Request, w.Reply); err != nil {
 		return Outcome{}, err
@@ -47,13 +52,14 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 		samples  = newLatencies()
 		offended = make(chan struct{})
 		due      = make(chan time.Time, w.PerSecond*int(patience/time.Second))
-		note     string
+		calls    costlyCalls
 	)
 	jobs := []func() error{
-		func() (err error) {
+		func() error {
 			defer close(offended)
-			note, err = w.offend(offender, start, window.Duration)
-			return err
+			return f.each(len(offenders), len(offenders), func(i int) error {
+				return w.offend(offenders[i], start.Add(window.Duration), &calls)
+			})
 		},
 		func() error { return w.pace(f.ctx, bystander, start, due, offended) },
 		func() error { return w.collect(bystander, due, samples) },
@@ -62,38 +68,46 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 		return Outcome{}, err
 	}
 	outcome := samples.outcome(1, time.Since(start))
-	outcome.Note = note
+	outcome.CostlyCalls, outcome.Note = calls.served.Load()+calls.refused.Load(), calls.describe(outcome.Elapsed*time.Duration(w.Offenders))
 	window.End()
 	return outcome, nil
 }
 
-func (w *Bystander) offend(conn *Conn, start time.Time, d time.Duration) (note string, err error) {
+type costlyCalls struct{ served, refused atomic.Int64 }
+
+// describe is given the time that the offenders waited, all added up.
+func (c *costlyCalls) describe(waited time.Duration) string {
+	served, refused := c.served.Load(), c.refused.Load()
+	switch {
+	case served == 0:
+		return "refused every costly call"
+	case refused > 0:
+		return fmt.Sprintf("served %d costly calls and refused %d", served, refused)
+	}
+	return fmt.Sprintf("served the costly call in %v", (waited / time.Duration(served)).Round(time.Millisecond))
+}
+
+func (w *Bystander) offend(conn *Conn, until time.Time, calls *costlyCalls) error {
 	scanner := &resp.ReplyScanner{NoteAll: true}
-	var served, refused int
-	for served+refused == 0 || time.Since(start) < d {
+	for {
 		conn.Allow(0)
 		err := conn.skim(w.Costly, 1, scanner, func() error {
 			switch shape := scanner.Shape; {
 			case shape.Type == '*' && shape.Elements == w.Elements:
-				served++
+				calls.served.Add(1)
 			case shape.Type != '-':
 				return fmt.Errorf("answered with %d elements in place of %d", shape.Elements, w.Elements)
 			case w.MayRefuse && bytes.HasPrefix(scanner.ErrorText, []byte("BIGKEY")):
-				refused++
+				calls.refused.Add(1)
 			default:
 				return answered(scanner)
 			}
 			return nil
 		})
-		if err != nil {
-			return "", err
+		if err != nil || time.Now().After(until) {
+			return err
 		}
 	}
-	if served == 0 {
-		return "refused every costly call", nil
-	}
-	each := time.Since(start) / time.Duration(served)
-	return fmt.Sprintf("served the costly call in %v", each.Round(time.Millisecond)), nil
 }
 
 func (w *Bystander) pace(ctx context.Context, conn *Conn, start time.Time, due chan<- time.Time, stop <-chan struct{}) error {

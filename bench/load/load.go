@@ -34,9 +34,11 @@ type Window struct {
 // Outcome is what one run measured.
 type Outcome struct {
 	Operations int64
-	Elapsed    time.Duration
-	P50, P99   time.Duration
-	Note       string
+	// CostlyCalls is how many were served or refused beside the operations.
+	CostlyCalls int64
+	Elapsed     time.Duration
+	P50, P99    time.Duration
+	Note        string
 }
 
 // Workload is one shape of traffic. Any reply but the expected one is an error.

@@ -42,9 +42,9 @@ func TestAnotherKeysValueFailsTheRun(t *testing.T) {
 func TestBystanderCountsEveryRequestThatAStallDelayed(t *testing.T) {
 	to := Endpoint{Network: "tcp", Addr: redistest.Start(t).Addr}
 	const stall = "for i = 1, 5e7 do end return {1, 2}" // a tenth of a second or more
-	w := &Bystander{Request: resp.Command("PING"), Reply: []byte("+PONG\r\n"), PerSecond: 500, Costly: resp.Command("EVAL", stall, "0"), Elements: 2}
+	w := &Bystander{Request: resp.Command("PING"), Reply: []byte("+PONG\r\n"), PerSecond: 500, Offenders: 2, Costly: resp.Command("EVAL", stall, "0"), Elements: 2}
 	outcome, err := w.Run(t.Context(), to, window(time.Millisecond))
-	if err != nil || outcome.Operations < 10 || outcome.P50 < 10*time.Millisecond {
+	if err != nil || outcome.Operations < 10 || outcome.CostlyCalls != 2 || outcome.P50 < 10*time.Millisecond {
 		t.Errorf("got %+v, %v", outcome, err)
 	}
 	w.Elements = 3

@@ -15,14 +15,15 @@ type Metric string
 
 // The metrics. One that could not be measured is absent from a Sample.
 const (
-	Throughput  Metric = "per_second"
-	P50         Metric = "p50_us"
-	P99         Metric = "p99_us"
-	ProxyCPU    Metric = "proxy_cpu_us"
-	RedisCPU    Metric = "redis_cpu_us"
-	PeakMemory  Metric = "peak_memory_bytes"
-	IdleCPU     Metric = "idle_cpu_percent"
-	ClientBytes Metric = "bytes_per_client"
+	Throughput    Metric = "per_second"
+	P50           Metric = "p50_us"
+	P99           Metric = "p99_us"
+	ProxyCPU      Metric = "proxy_cpu_us"
+	RedisCPU      Metric = "redis_cpu_us"
+	RedisCommands Metric = "redis_commands"
+	PeakMemory    Metric = "peak_memory_bytes"
+	IdleCPU       Metric = "idle_cpu_percent"
+	ClientBytes   Metric = "bytes_per_client"
 )
 
 // Sample is the figures of one run.

@@ -15,12 +15,12 @@ type table [][]string
 
 const absent = "-"
 
-var columns = []Metric{Throughput, P50, P99, ProxyCPU, RedisCPU, IdleCPU, PeakMemory, ClientBytes}
+var columns = []Metric{Throughput, P50, P99, ProxyCPU, RedisCPU, RedisCommands, IdleCPU, PeakMemory, ClientBytes}
 
 func (m Metric) label() string {
 	return map[Metric]string{
 		Throughput: "throughput", P50: "p50", P99: "p99", ProxyCPU: "proxy CPU", RedisCPU: "Redis CPU",
-		IdleCPU: "idle CPU", PeakMemory: "peak memory", ClientBytes: "memory a client",
+		RedisCommands: "Redis commands", IdleCPU: "idle CPU", PeakMemory: "peak memory", ClientBytes: "memory a client",
 	}[m]
 }
 
@@ -30,6 +30,8 @@ func (m Metric) format(value float64) string {
 		return humanize.Comma(int64(math.Round(value))) + "/s"
 	case PeakMemory, ClientBytes:
 		return humanize.IBytes(uint64(max(value, 0)))
+	case RedisCommands:
+		return threeDigits(value)
 	case IdleCPU:
 		return fmt.Sprintf("%.3f%%", value)
 	default:

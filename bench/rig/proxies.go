@@ -42,10 +42,10 @@ type Setup struct {
 	Pprof   bool
 }
 
-// Lacks says why a product cannot run on a backend, or with TLS; it is empty if it can.
-func (p Product) Lacks(backend Backend, tls bool) string {
+// Lacks says why a product cannot run a load that must be routed to shards, or uses TLS; it is empty if it can.
+func (p Product) Lacks(routed, tls bool) string {
 	switch {
-	case backend == Cluster && p != Respguard && p != Predixy:
+	case routed && p != Respguard && p != Predixy:
 		return "does not route to a Cluster"
 	case tls && p != Respguard && p != HAProxy:
 		return "does not terminate TLS"
@@ -106,8 +106,8 @@ Authority {
 {{if .Cluster -}}
 ClusterServerPool {
   Servers {
-{{- range .Redis.Nodes}}
-    + {{.Addr}}
+{{- range .Redis.Addrs}}
+    + {{.}}
 {{- end}}
   }
 }
@@ -159,7 +159,7 @@ func (r *Rig) StartProxy(ctx context.Context, product Product, binary string, se
 	if setup.NoAdmin {
 		admin = "off"
 	}
-	upstream, buffer := setup.Redis.Nodes[0].Addr, product.bufferBytes(setup)
+	upstream, buffer := setup.Redis.Addrs[0], product.bufferBytes(setup)
 	var config strings.Builder
 	err = template.Must(template.New("").Parse(configs[product])).Execute(&config, struct {
 		Setup

@@ -33,11 +33,17 @@ type Redis struct {
 	Backend  Backend
 	Nodes    []*Process
 	Password string
+	// RoundTrip is added to whatever goes through Addrs, which is where loads and
+	// proxies reach the nodes. The rig itself uses the nodes' own addresses.
+	RoundTrip time.Duration
+	Addrs     []string
+
+	relays []*relay
 }
 
 // StartRedis starts an empty Redis with no persistence.
-func (r *Rig) StartRedis(ctx context.Context, binary string, backend Backend) (*Redis, error) {
-	redis := &Redis{Backend: backend}
+func (r *Rig) StartRedis(ctx context.Context, binary string, backend Backend, roundTrip time.Duration) (*Redis, error) {
+	redis := &Redis{Backend: backend, RoundTrip: roundTrip}
 	config := fmt.Sprintf("bind %s\nsave \"\"\nappendonly no\nmaxclients %d\ntcp-backlog 4096\n", host, maxClients)
 	nodes := 1
 	switch backend {
@@ -66,13 +72,33 @@ func (s *Redis) launch(ctx context.Context, r *Rig, binary, config string, nodes
 		if err != nil {
 			return err
 		}
-		node, err := r.start(ctx, launch{binary: binary, args: []string{configFile}, config: config + "port " + port + "\n", addr: addr})
+		announced, err := s.expose(ctx, addr)
 		if err != nil {
 			return err
 		}
-		s.Nodes = append(s.Nodes, node)
+		// A Cluster's map must lead through the relays too.
+		_, announcedPort, _ := net.SplitHostPort(announced)
+		ports := fmt.Sprintf("port %s\ncluster-announce-port %s\n", port, announcedPort)
+		node, err := r.start(ctx, launch{binary: binary, args: []string{configFile}, config: config + ports, addr: addr})
+		if err != nil {
+			return err
+		}
+		s.Nodes, s.Addrs = append(s.Nodes, node), append(s.Addrs, announced)
 	}
 	return nil
+}
+
+// expose returns where the node at addr is to be reached.
+func (s *Redis) expose(ctx context.Context, addr string) (string, error) {
+	if s.RoundTrip == 0 {
+		return addr, nil
+	}
+	r, err := startRelay(ctx, addr, s.RoundTrip)
+	if err != nil {
+		return "", err
+	}
+	s.relays = append(s.relays, r)
+	return r.addr, nil
 }
 
 func (s *Redis) formCluster(ctx context.Context) error {
@@ -123,16 +149,21 @@ func (s *Redis) do(ctx context.Context, node *Process, words ...string) (string,
 	return string(reply.Text), err
 }
 
+// Commands is how many a standalone server has run. Asking is one more.
+func (s *Redis) Commands(ctx context.Context) (int64, error) {
+	info, err := s.do(ctx, s.Nodes[0], "INFO", "stats")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(field(info, "total_commands_processed"), 10, 64)
+}
+
 // Settle waits until commands stop arriving at a standalone server, and returns how many it has run.
 func (s *Redis) Settle(ctx context.Context) (int64, error) {
 	// Each look is a command too, and the sender may keep a link alive.
 	const quiet = 5
 	for last := int64(-quiet - 1); ; time.Sleep(30 * time.Millisecond) {
-		info, err := s.do(ctx, s.Nodes[0], "INFO", "stats")
-		if err != nil {
-			return 0, err
-		}
-		count, err := strconv.ParseInt(field(info, "total_commands_processed"), 10, 64)
+		count, err := s.Commands(ctx)
 		if err != nil || count-last <= quiet {
 			return count, err
 		}
@@ -156,5 +187,8 @@ func (s *Redis) CPU() (total time.Duration, err error) {
 func (s *Redis) Stop() {
 	for _, node := range s.Nodes {
 		node.Stop()
+	}
+	for _, r := range s.relays {
+		r.stop()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/respguard/respguard/bench/results"
 	"github.com/respguard/respguard/bench/rig"
@@ -13,6 +14,7 @@ const (
 	kib, mib   = 1 << 10, 1 << 20
 	smallValue = 32
 
+	direct    = string(rig.Direct)
 	haproxy   = string(rig.HAProxy)
 	predixy   = string(rig.Predixy)
 	twemproxy = string(rig.Twemproxy)
@@ -25,6 +27,7 @@ var (
 	small       = Dataset{stringKind, 100_000, smallValue}
 	million     = Dataset{stringKind, 1_000_000, smallValue}
 	smallHashes = Dataset{hashKind, 100_000, 5}
+	smallZSets  = Dataset{zsetKind, 100_000, 5}
 	mebibytes   = strs(32, mib)
 )
 
@@ -55,7 +58,8 @@ func All() []*Row {
 		group("core", core()), group("clients", clients()), group("pipelines", pipelines()),
 		group("commands", commands()), group("churn", churning()), group("overhead", overhead()),
 		group("tls", secured()), group("values", values()), group("arrays", arrays()), group("probes", probes()),
-		group("cluster", clustered()), group("scale", scale()), group("paginate", paginated()), group("idle", idling()),
+		group("cluster", clustered()), group("scale", scale()), group("paginate", paginated()), group("latency", delayed()),
+		group("retries", retried()), group("idle", idling()),
 	)
 }
 
@@ -73,7 +77,7 @@ func group(name string, rows []*Row) []*Row {
 func core() []*Row {
 	return []*Row{
 		{
-			Name: "stall", Traffic: besideHGETALL(Dataset{hashKind, 1, 1_000_000}), Headline: results.P99, Stretch: 4, Stalls: true,
+			Name: "stall", Traffic: besideHGETALL(Dataset{hashKind, 1, 1_000_000}, 1), Headline: results.P99, Stretch: 4, Stalls: true,
 			Targets: targets{{Metric: results.P99, Against: results.BestOther, Limit: 0.01}},
 		},
 		{
@@ -201,7 +205,7 @@ func probes() []*Row {
 		{Name: "hgetall-hot", Traffic: readWhole(Dataset{hashKind, 100, 5}, "HGETALL").by(50, 16), Targets: anyOther},
 		{Name: "smembers-cold", Traffic: readWhole(Dataset{setKind, 100_000, 5}, "SMEMBERS").by(50, 16), Targets: coldProbes},
 		{Name: "lrange-cold", Traffic: readWhole(Dataset{listKind, 100_000, 5}, "LRANGE", "0", "-1").by(50, 16), Targets: coldProbes},
-		{Name: "zrange-cold", Traffic: readWhole(Dataset{zsetKind, 100_000, 5}, "ZRANGE", "0", "-1").by(50, 16), Targets: coldProbes},
+		{Name: "zrange-cold", Traffic: readWhole(smallZSets, "ZRANGE", "0", "-1").by(50, 16), Targets: coldProbes},
 		{Name: "del", Traffic: setThenDelete(50, 16), Targets: coldProbes},
 	}
 }
@@ -242,6 +246,52 @@ func paginated() []*Row {
 		row.Feature.YAML = "rules: {keys: {action: paginate}}\n"
 		row.Headline, row.Stretch, row.Stalls = results.P99, 2, true
 		row.Targets = targets{{Metric: results.P99, Limit: 10_000}}
+	}
+	return rows
+}
+
+// delayed is long pipelines with a network between the proxy and Redis. Loopback
+// hides a proxy that waits for Redis once for each command.
+func delayed() []*Row {
+	const repeats = 1000
+	rows := []*Row{
+		{Name: "rtt-get", Traffic: get(small).repeated(repeats)},
+		{Name: "rtt-select", Traffic: selectThenGet(small).repeated(repeats)},
+		{Name: "rtt-select-2db", Traffic: alternateDatabases(small).repeated(repeats / 2)},
+		{Name: "rtt-cache", Traffic: cacheEntry(small).repeated(repeats)},
+		{Name: "rtt-eval-hgetall", Traffic: evalThenRead(smallHashes).repeated(repeats)},
+		{Name: "rtt-eval-del", Traffic: evalThenDelete(smallHashes).repeated(repeats)},
+		{Name: "rtt-replace", Traffic: replaceHash(smallHashes).repeated(repeats)},
+		{Name: "rtt-rename", Traffic: renameThenRead(smallHashes).repeated(repeats)},
+		{Name: "rtt-bullmq", Traffic: bullMQJob(smallHashes).repeated(repeats)},
+		{Name: "rtt-session", Traffic: springSession(smallHashes).repeated(repeats)},
+		{Name: "rtt-celery", Traffic: celeryChord(smallZSets).repeated(repeats)},
+		{Name: "rtt-ratelimit", Traffic: rateLimiter(smallZSets).repeated(repeats)},
+		{Name: "rtt-sidekiq", Traffic: sidekiqJob(Dataset{setKind, 1, 5}).repeated(repeats)},
+		{
+			Name: "rtt-cluster-blpop", Traffic: pushThenPop(Dataset{scratchKind, repeats, smallValue}).repeated(repeats),
+			Backend: rig.Cluster, FirstShardOnly: true,
+		},
+	}
+	for _, row := range rows {
+		row.Describe += ", 1 ms from Redis"
+		row.RoundTrip, row.Headline = time.Millisecond, results.P50
+		row.Targets = targets{{Metric: results.P50, Against: direct, Limit: 3}}
+	}
+	return rows
+}
+
+// retried is clients that answer a refusal by asking again at once.
+func retried() []*Row {
+	const clients = 10
+	rows := []*Row{
+		{Name: "retry-hgetall", Traffic: besideHGETALL(Dataset{hashKind, 1, 100_000}, clients)},
+		{Name: "retry-xrange", Traffic: besideXRANGE(Dataset{streamKind, 1, 9000}, 5, 8900, clients)},
+	}
+	for _, row := range rows {
+		row.Describe += "; Redis's CPU and commands are per retry"
+		row.Headline, row.Stretch, row.Stalls = results.RedisCPU, 4, true
+		row.Targets = targets{{Metric: results.RedisCommands, Limit: 1.5}, {Metric: results.P99, Limit: 10_000}}
 	}
 	return rows
 }

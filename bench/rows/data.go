@@ -16,12 +16,15 @@ const (
 	listKind   dataKind = "list"
 	setKind    dataKind = "set"
 	zsetKind   dataKind = "zset"
+	// streamKind is entries of entryBytes, with the IDs 1-1, 2-1 and so on.
+	streamKind dataKind = "stream"
 	// scratchKind is keys that only the load itself makes.
 	scratchKind dataKind = "scratch"
 )
 
 const (
 	elementBytes = 16
+	entryBytes   = 3000
 	// elementsPerWrite keeps each write of a big collection short.
 	elementsPerWrite = 1000
 )
@@ -77,7 +80,7 @@ func (d Dataset) Fill(prefix string) iter.Seq[[]string] {
 				}
 				continue
 			}
-			for from := 0; from < d.size; from += elementsPerWrite {
+			for from := 0; from < d.size; from += d.perWrite() {
 				if !yield(d.write(prefix, i, from)) {
 					return
 				}
@@ -86,7 +89,17 @@ func (d Dataset) Fill(prefix string) iter.Seq[[]string] {
 	}
 }
 
+func (d Dataset) perWrite() int {
+	if d.kind == streamKind {
+		return 1
+	}
+	return elementsPerWrite
+}
+
 func (d Dataset) write(prefix string, i, from int) []string {
+	if d.kind == streamKind {
+		return []string{"XADD", d.key(prefix, i), strconv.Itoa(from+1) + "-1", "body", filler(i+from, entryBytes)}
+	}
 	elements := d.elements(i, from, min(from+elementsPerWrite, d.size))
 	words := []string{"", d.key(prefix, i)}
 	switch d.kind {

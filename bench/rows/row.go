@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/respguard/respguard/bench/load"
 	"github.com/respguard/respguard/bench/results"
@@ -19,8 +20,12 @@ type Row struct {
 	// Headline ranks the row, if not proxy CPU.
 	Headline results.Metric
 	Backend  rig.Backend
-	TLS      bool
-	Feature  Feature
+	// FirstShardOnly marks a load that needs no routing on a Cluster, so that every peer can run it.
+	FirstShardOnly bool
+	// RoundTrip is added between Redis and whatever connects to it.
+	RoundTrip time.Duration
+	TLS       bool
+	Feature   Feature
 	// Baseline, if set, is run beside each build, and no peer is.
 	Baseline *Baseline
 	// Stretch multiplies the duration of a row that needs longer to mean anything.
@@ -66,9 +71,12 @@ func (r *Row) Datasets() []Dataset {
 	return data
 }
 
+// Routed reports whether a proxy must find each key's shard to run the row.
+func (r *Row) Routed() bool { return r.Backend == rig.Cluster && !r.FirstShardOnly }
+
 // Portable reports whether the row can run on an endpoint that the benchmark did not set up.
 func (r *Row) Portable() bool {
-	return r.Backend != rig.Cluster && !r.TLS && r.Baseline == nil && r.Group != "idle"
+	return r.Backend != rig.Cluster && r.RoundTrip == 0 && !r.TLS && r.Baseline == nil && r.Group != "idle"
 }
 
 // Select returns the rows that any pattern names, in the catalogue's order. A

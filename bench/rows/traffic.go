@@ -277,34 +277,46 @@ func blockingPops(producers int) Traffic {
 		})
 }
 
-// beside is paced GETs while another client repeats a costly command.
-func beside(describe string, big Dataset, elements int, mayRefuse bool, costly func(prefix string) []string) Traffic {
-	const perSecond = 500
+// beside is paced GETs while other clients repeat a costly command. It completes w.
+func beside(describe string, big Dataset, w load.Bystander, costly func(prefix string) []string) Traffic {
+	w.PerSecond = 500
 	one := Dataset{stringKind, 1, smallValue}
+	others := "another client loops"
+	if w.Offenders > 1 {
+		others = count(w.Offenders, "other client") + " loop"
+	}
 	return Traffic{
-		Describe: fmt.Sprintf("GETs paced at %d/s and timed from when they were due, while another client loops %s", perSecond, describe),
-		Data:     []Dataset{big, one}, Conns: 2, PayloadBytes: elements * elementBytes,
+		Describe: fmt.Sprintf("GETs paced at %d/s and timed from when they were due, while %s %s", w.PerSecond, others, describe),
+		Data:     []Dataset{big, one}, Conns: 1 + w.Offenders, PayloadBytes: int(w.Elements) * elementBytes,
 		Build: func(prefix string) load.Workload {
 			var paced load.Exchange
 			get(one).add(&paced, prefix, 0)
-			return &load.Bystander{
-				Request: paced.Send, Reply: paced.Want, PerSecond: perSecond,
-				Costly: resp.Command(costly(prefix)...), Elements: int64(elements), MayRefuse: mayRefuse,
-			}
+			built := w
+			built.Request, built.Reply, built.Costly = paced.Send, paced.Want, resp.Command(costly(prefix)...)
+			return &built
 		},
 	}
 }
 
-func besideHGETALL(d Dataset) Traffic {
-	return beside("HGETALL on "+count(d.size, "field"), d, 2*d.size, true, func(prefix string) []string {
+func besideHGETALL(d Dataset, clients int) Traffic {
+	w := load.Bystander{Offenders: clients, Elements: int64(2 * d.size), MayRefuse: true}
+	return beside("HGETALL on "+count(d.size, "field"), d, w, func(prefix string) []string {
 		return []string{"HGETALL", d.key(prefix, 0)}
+	})
+}
+
+func besideXRANGE(d Dataset, first, last, clients int) Traffic {
+	describe := fmt.Sprintf("XRANGE %d %d on %s entries of %s", first, last, humanize.Comma(int64(d.size)), humanize.Bytes(entryBytes))
+	w := load.Bystander{Offenders: clients, Elements: int64(last - first + 1), MayRefuse: true}
+	return beside(describe, d, w, func(prefix string) []string {
+		return []string{"XRANGE", d.key(prefix, 0), strconv.Itoa(first), strconv.Itoa(last)}
 	})
 }
 
 // besideKEYS matches the keys whose numbers begin with digits.
 func besideKEYS(d Dataset, digits string, matches int) Traffic {
 	describe := fmt.Sprintf("KEYS over %s, matching %s", count(d.keys, "key"), humanize.Comma(int64(matches)))
-	return beside(describe, d, matches, false, func(prefix string) []string {
+	return beside(describe, d, load.Bystander{Offenders: 1, Elements: int64(matches)}, func(prefix string) []string {
 		return []string{"KEYS", d.stem(prefix) + digits + "*"}
 	})
 }
