@@ -9,6 +9,7 @@ admin: 127.0.0.1:9380       # dashboard, metrics and health checks; or off
 admin_token: ""             # if set, needed to see key and client names there
 threads: auto               # event loops; auto is the CPUs available
 sharing: true               # false: every client gets a connection of its own to Redis
+takeover: false             # true: take these addresses over from a respguard with another upstream
 redact_keys: false          # show cart:* in place of cart:42
 pprof: false                # serve Go's profiles under /debug/pprof/
 

@@ -11,6 +11,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
+
+	"github.com/respguard/respguard/internal/takeover"
 )
 
 const (
@@ -109,7 +111,20 @@ func (a *acceptor) admit(fd int, peer netip.AddrPort) {
 }
 
 func (a *acceptor) secure(home *loop, fd int, peer netip.AddrPort) {
-	fd, layer, err := handshake(os.NewFile(uintptr(fd), "client"), tls.Server, a.server.clientTLS, clientHandshakeLimit)
+	file, deadline := os.NewFile(uintptr(fd), "client"), time.Now().Add(clientHandshakeLimit)
+	_ = file.SetDeadline(deadline)
+	found, client := awaitPreamble(file, fd, peer)
+	if found != noPreamble {
+		if found == proxyHeader {
+			home.Post(func() { home.reportProxyHeader(peer) })
+		} else {
+			_, _ = file.Write(takeover.Answer(a.server.Config().Upstream))
+		}
+		_ = file.Close()
+		a.server.clientLeft()
+		return
+	}
+	fd, layer, err := handshake(client, tls.Server, a.server.clientTLS, time.Until(deadline))
 	if err != nil {
 		a.server.clientLeft()
 		a.warnings.Do(func() { a.server.log.Warn("TLS handshake failed", zap.Stringer("client", peer), zap.Error(err)) })
@@ -126,7 +141,7 @@ func (l *loop) serve(fd int, peer netip.AddrPort, layer *tlsLayer) {
 		l.server.log.Warn("client refused", zap.Error(err))
 		return
 	}
-	s.handler = l.hub.Open(s)
+	s.handler = &preambleFilter{Handler: l.hub.Open(s), socket: s}
 }
 
 // closeListener accepts the clients that have already connected, which closing would reset.

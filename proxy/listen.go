@@ -1,20 +1,18 @@
 package proxy
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"strconv"
-	"syscall"
 
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	gnetsocket "github.com/panjf2000/gnet/v2/pkg/socket"
-	"golang.org/x/sys/unix"
 
 	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/takeover"
 )
 
 // Keep-alive on client sockets, in seconds: Redis's own default.
@@ -25,53 +23,41 @@ type listener struct {
 	attachment netpoll.PollAttachment
 	addr       string
 	file       fs.FileInfo // a Unix socket's file; nil for TCP
-	shared     bool        // another process was already listening there
 	acceptor   *acceptor
 }
 
-func listen(at address.Address) (*listener, error) {
-	open := listenTCP
+// listen may share the address with a running process only if the takeover plan says so.
+func listen(at address.Address, plan takeover.Plan) (l *listener, err error) {
 	if at.Network == "unix" {
-		open = listenUnix
+		l, err = listenUnix(at.Addr)
+	} else {
+		l, err = listenTCP(at.Addr, plan[at.Addr])
 	}
-	l, err := open(at.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", at.Addr, err)
 	}
 	return l, nil
 }
 
-func listenTCP(addr string) (*listener, error) {
-	config := net.ListenConfig{Control: skipPacingOnLoopback}
-	config.SetMultipathTCP(false)
-	socket, err := config.Listen(context.Background(), "tcp", addr)
-	shared := errors.Is(err, unix.EADDRINUSE)
-	if shared {
-		config.Control = func(network, address string, raw syscall.RawConn) error {
-			return errors.Join(skipPacingOnLoopback(network, address, raw), raw.Control(func(fd uintptr) { _ = gnetsocket.SetReuseport(int(fd), 1) }))
-		}
-		socket, err = config.Listen(context.Background(), "tcp", addr)
-	}
+func listenTCP(addr string, share bool) (*listener, error) {
+	socket, err := takeover.ListenTCP(addr, share, skipPacingOnLoopback)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{addr: socket.Addr().String(), shared: shared}
-	fd, err := detach(socket.(*net.TCPListener))
+	l := &listener{addr: socket.Addr().String()}
+	fd, err := detach(socket)
 	if err != nil {
 		return nil, err
 	}
 	l.attachment.FD = fd
-	// Accepted sockets inherit the last two, as they do skipPacing.
-	return l, errors.Join(gnetsocket.SetReuseport(fd, 1), gnetsocket.SetNoDelay(fd, 1),
+	// Accepted sockets inherit these, as they do skipPacing.
+	return l, errors.Join(gnetsocket.SetNoDelay(fd, 1),
 		gnetsocket.SetKeepAlive(fd, true, clientKeepAliveIdle, clientKeepAliveInterval, clientKeepAliveCount))
 }
 
 // listenUnix binds beside path and renames the socket into place, so that path
-// always leads to a listener.
+// always leads to a listener. takeover.Decide has found that what is there may go.
 func listenUnix(path string) (*listener, error) {
-	if old, err := os.Lstat(path); err == nil && old.Mode().Type() != fs.ModeSocket {
-		return nil, errors.New("the file exists and is not a socket")
-	}
 	temporary := path + "." + strconv.Itoa(os.Getpid())
 	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: temporary, Net: "unix"})
 	if err != nil {

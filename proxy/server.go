@@ -15,10 +15,12 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/metrics"
+	"github.com/respguard/respguard/internal/takeover"
 	"github.com/respguard/respguard/proxy/session"
 )
 
@@ -37,6 +39,7 @@ type Server struct {
 	listeners              []*listener
 	acceptor               *acceptor
 	janitor                janitor
+	proxyHeaderWarnings    rate.Sometimes
 
 	// clients counts client sockets, those in a TLS handshake too.
 	clients  atomic.Int64
@@ -49,9 +52,10 @@ type Server struct {
 }
 
 // Listen opens the listeners and the event loops. Clients are served once Run is called.
-func Listen(options session.Options) (_ *Server, err error) {
+func Listen(options session.Options, plan takeover.Plan) (_ *Server, err error) {
 	cfg := options.Config
 	s := &Server{log: options.Log, drained: make(chan struct{}, 1), done: make(chan struct{})}
+	s.proxyHeaderWarnings.Interval = time.Second
 	defer func() {
 		if err != nil {
 			s.closeListeners()
@@ -83,7 +87,7 @@ func Listen(options session.Options) (_ *Server, err error) {
 		return nil, err
 	}
 	for _, at := range cfg.Listen {
-		l, err := listen(at)
+		l, err := listen(at, plan)
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +95,7 @@ func Listen(options session.Options) (_ *Server, err error) {
 		if err := s.acceptor.loop.watch(&l.attachment, l, false); err != nil {
 			return nil, err
 		}
-		if l.shared {
+		if plan[at.Addr] && at.Network == "tcp" {
 			s.log.Warn("another process is listening on this address too; new clients go to both until one stops", zap.String("listen", l.addr))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/logging"
 	"github.com/respguard/respguard/internal/mirror"
+	"github.com/respguard/respguard/internal/takeover"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy"
 	"github.com/respguard/respguard/proxy/session"
@@ -76,14 +77,20 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 			return err
 		}
 	}
-	if server, err = proxy.Listen(parts); err != nil {
+	plan, err := takeover.Decide(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	if server, err = proxy.Listen(parts, plan); err != nil {
 		return err
 	}
 	tracker.OnChange(func(*topology.Map) { server.FollowTopology() })
 
 	adminAddr := config.AdminOff
 	if cfg.Admin != config.AdminOff {
-		adminServer, err := admin.Listen(adminOptions(server, parts, tracker, log))
+		options := adminOptions(server, parts, tracker, log)
+		options.ShareAddr = plan[cfg.Admin]
+		adminServer, err := admin.Listen(options)
 		if err != nil {
 			return err
 		}

@@ -9,16 +9,15 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/metrics"
 	"github.com/respguard/respguard/internal/mirror"
+	"github.com/respguard/respguard/internal/takeover"
 )
 
 const (
@@ -32,11 +31,12 @@ const (
 
 // Options configure the server. Its goroutines call the functions, several at a time.
 type Options struct {
-	Addr    string
-	Token   string
-	Pprof   bool
-	Version string
-	Logger  *zap.Logger
+	Addr      string
+	ShareAddr bool // with the process that this one takes over from
+	Token     string
+	Pprof     bool
+	Version   string
+	Logger    *zap.Logger
 
 	Counters func() *metrics.Counters // a sum over all loops, which the caller may keep
 	Ready    func() error
@@ -55,7 +55,7 @@ type Server struct {
 // Listen starts a server, which runs until Close. A new process can listen on
 // the same address before this one ends.
 func Listen(options Options) (*Server, error) {
-	listener, err := listenForTakeover(options.Addr)
+	listener, err := takeover.ListenTCP(options.Addr, options.ShareAddr, nil)
 	if err != nil {
 		return nil, fmt.Errorf("admin server: %w", err)
 	}
@@ -87,34 +87,6 @@ func (s *Server) Close() {
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close()
 	}
-}
-
-// listenForTakeover listens with SO_REUSEPORT. For port 0 it sets that only
-// after binding, or the kernel could pick a port that another process has.
-func listenForTakeover(addr string) (net.Listener, error) {
-	share := func(raw syscall.RawConn) error {
-		var optionErr error
-		err := raw.Control(func(fd uintptr) { optionErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
-		return errors.Join(err, optionErr)
-	}
-	var settings net.ListenConfig
-	settings.SetMultipathTCP(false)
-	if _, port, _ := net.SplitHostPort(addr); port != "0" {
-		settings.Control = func(_, _ string, raw syscall.RawConn) error { return share(raw) }
-	}
-	listener, err := settings.Listen(context.Background(), "tcp", addr)
-	if err != nil || settings.Control != nil {
-		return listener, err
-	}
-	socket, _ := listener.(*net.TCPListener)
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		err = share(raw)
-	}
-	if err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
 }
 
 func limitConnections() func(net.Conn, http.ConnState) {

@@ -173,7 +173,7 @@ func TestNoSecretIsServed(t *testing.T) {
 func TestANewServerTakesOverTheAddress(t *testing.T) {
 	s := newScene()
 	old := s.listen(t)
-	s.options.Addr, s.options.Version = old.Addr(), "v2"
+	s.options.Addr, s.options.ShareAddr, s.options.Version = old.Addr(), true, "v2"
 	s.listen(t)
 	old.Close()
 	response, err := http.Get("http://" + old.Addr() + "/api/v1/stats")

@@ -21,6 +21,8 @@ type Config struct {
 	Mode     Mode
 	Threads  int // event loops; at least 1
 	Sharing  bool
+	// Takeover lets the process share its addresses with a running one that has another upstream.
+	Takeover bool
 
 	Big        Big
 	Rules      Rules

@@ -32,6 +32,7 @@ func (c *Config) settings() []setting {
 		bind("mode", &c.Mode, oneOf(Enforce, Observe)),
 		bind("threads", &c.Threads, parseThreads),
 		bind("sharing", &c.Sharing, parseBool),
+		bind("takeover", &c.Takeover, parseBool),
 
 		bind("big.string_bytes", &c.Big.StringBytes, positiveSize),
 		bind("big.elements", &c.Big.Elements, positive),

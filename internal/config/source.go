@@ -28,6 +28,7 @@ func AddFlags(flags *pflag.FlagSet) {
 	flags.String("mode", string(defaults.Mode), "`mode`: enforce, or observe to log every decision and change nothing")
 	flags.String("threads", "", "`number` of event loops (default: the CPUs available)")
 	flags.String("mirror", "", "`address` of a second Redis that gets a copy of the traffic")
+	flags.Bool("takeover", false, "take over the addresses of a running respguard even if its upstream is another")
 	flags.String(configFlag, "", "YAML `file` of settings; flags and RESPGUARD_* variables beat it")
 }
 
