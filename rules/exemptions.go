@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -28,14 +27,21 @@ type use struct {
 	now    time.Time
 }
 
-func (e *exemption) matches(u *use) bool {
-	return (e.DB == nil || *e.DB == u.db) &&
-		(e.User == "" || e.User == u.client.user()) &&
-		(e.commands == nil || slices.Contains(e.commands, u.spec)) &&
-		(!e.CIDR.IsValid() || e.CIDR.Contains(u.client.address())) &&
-		(e.ClientName == "" || globMatches(e.ClientName, u.client.Name)) &&
-		(e.Key == "" || (u.hasKey && globMatches(e.Key, u.key))) &&
-		(e.Until.IsZero() || u.now.Before(e.Until))
+func (e *exemption) hasEnded(now time.Time) bool { return !e.Until.IsZero() && !now.Before(e.Until) }
+
+// outdoes reports whether e allows at least as much as other, for at least as long.
+func (e *exemption) outdoes(other *exemption) bool {
+	outlasts := e.Until.IsZero() || (!other.Until.IsZero() && !e.Until.Before(other.Until))
+	return outlasts && e.limits.elements >= other.limits.elements && e.limits.bytes >= other.limits.bytes
+}
+
+// raises reports whether the exemption allows more than the rule does. A rule
+// with no limits can only be lifted.
+func (e *exemption) raises(r *rule) bool {
+	if r.limits == (limits{}) {
+		return e.limits == noLimits
+	}
+	return e.limits.elements > r.limits.elements || e.limits.bytes > r.limits.bytes
 }
 
 func (c *Client) user() string {
@@ -59,18 +65,23 @@ func (p *Policy) exempt(list []config.Exemption) error {
 				return fmt.Errorf("exemption %d: %q is not a command that respguard knows", e.position, cfg.Command)
 			}
 		}
-		used := false
-		for _, r := range []*rule{&p.keys, &p.bigRead, &p.bigDel, &p.bigValue, &p.denied} {
-			if cfg.Rule == "" || cfg.Rule == r.name {
-				r.exemptions.add(e)
-				used = true
-			}
-		}
-		if !used {
+		named := p.rulesNamed(cfg.Rule)
+		if len(named) == 0 {
 			return fmt.Errorf("exemption %d: there is no rule %q", e.position, cfg.Rule)
+		}
+		for _, r := range named {
+			if e.raises(r) {
+				r.exemptions.add(e)
+			}
 		}
 	}
 	return nil
+}
+
+// rulesNamed returns the rule with that name, or every rule if it is empty.
+func (p *Policy) rulesNamed(name string) []*rule {
+	all := []*rule{&p.keys, &p.bigRead, &p.bigDel, &p.bigValue, &p.denied}
+	return slices.DeleteFunc(all, func(r *rule) bool { return name != "" && r.name != name })
 }
 
 // allowance is a rule's limits after exemptions, which never lower them.
@@ -81,75 +92,18 @@ type allowance struct {
 
 func (a *allowance) isTotal() bool { return a.by != nil && a.limits == noLimits }
 
-func (a *allowance) consider(candidates []*exemption, u *use) {
-	for _, e := range candidates {
-		raised := limits{max(a.elements, e.limits.elements), max(a.bytes, e.limits.bytes)}
-		if raised != a.limits && e.matches(u) {
-			*a = allowance{raised, e}
-		}
-	}
-}
-
-// exemptionIndex files each exemption under its most telling field, so that a
-// look-up meets only the few that may match.
-type exemptionIndex struct {
-	count                    int
-	keyStart, keyEnd, byName trie
-	byUser                   map[string][]*exemption
-	byNetwork                map[netip.Prefix][]*exemption
-	networkBits              []int
-	others                   []*exemption
-}
-
-func (x *exemptionIndex) add(e *exemption) {
-	if x.count++; x.count == 1 {
-		x.byUser, x.byNetwork = map[string][]*exemption{}, map[netip.Prefix][]*exemption{}
-	}
-	start, end := globEnds(e.Key)
-	name, _ := globEnds(e.ClientName)
-	switch {
-	case start != "" && len(start) >= len(end):
-		x.keyStart.add([]byte(start), e)
-	case end != "":
-		backwards := []byte(end)
-		slices.Reverse(backwards)
-		x.keyEnd.add(backwards, e)
-	case name != "":
-		x.byName.add([]byte(name), e)
-	case e.CIDR.IsValid():
-		x.byNetwork[e.CIDR.Masked()] = append(x.byNetwork[e.CIDR.Masked()], e)
-		if !slices.Contains(x.networkBits, e.CIDR.Bits()) {
-			x.networkBits = append(x.networkBits, e.CIDR.Bits())
-		}
-	case e.User != "":
-		x.byUser[e.User] = append(x.byUser[e.User], e)
-	default:
-		x.others = append(x.others, e)
+func (a *allowance) raise(e *exemption) {
+	if raised := (limits{max(a.elements, e.limits.elements), max(a.bytes, e.limits.bytes)}); raised != a.limits {
+		*a = allowance{raised, e}
 	}
 }
 
 // allow returns the limits that apply to u.
 func (r *rule) allow(u *use) allowance {
-	a, x := allowance{limits: r.limits}, &r.exemptions
-	if x.count == 0 {
-		return a
+	a := allowance{limits: r.limits}
+	if r.exemptions.count > 0 {
+		r.exemptions.match(u, a.raise)
 	}
-	for i, t := 0, &x.keyStart; t != nil && i < len(u.key); i++ {
-		t = t.step(u.key[i], &a, u)
-	}
-	for i, t := len(u.key)-1, &x.keyEnd; t != nil && i >= 0; i-- {
-		t = t.step(u.key[i], &a, u)
-	}
-	for i, t := 0, &x.byName; t != nil && i < len(u.client.Name); i++ {
-		t = t.step(u.client.Name[i], &a, u)
-	}
-	for _, bits := range x.networkBits {
-		if network, err := u.client.address().Prefix(bits); err == nil {
-			a.consider(x.byNetwork[network], u)
-		}
-	}
-	a.consider(x.byUser[u.client.user()], u)
-	a.consider(x.others, u)
 	return a
 }
 
@@ -173,35 +127,4 @@ func (a *allowance) lower(other allowance) {
 		a.by = other.by
 	}
 	a.limits = limits{min(a.elements, other.elements), min(a.bytes, other.bytes)}
-}
-
-type trie struct {
-	edges    []byte
-	children []*trie
-	here     []*exemption
-}
-
-func (t *trie) add(path []byte, e *exemption) {
-	for _, c := range path {
-		i := bytes.IndexByte(t.edges, c)
-		if i < 0 {
-			i = len(t.edges)
-			t.edges, t.children = append(t.edges, c), append(t.children, &trie{})
-		}
-		t = t.children[i]
-	}
-	t.here = append(t.here, e)
-}
-
-// step follows the edge c, if there is one, and considers what is filed there.
-func (t *trie) step(c byte, a *allowance, u *use) *trie {
-	for i, edge := range t.edges {
-		if edge == c {
-			if t = t.children[i]; len(t.here) > 0 {
-				a.consider(t.here, u)
-			}
-			return t
-		}
-	}
-	return nil
 }

@@ -1,49 +1,61 @@
 package rules
 
-import "strings"
+// byteSet has a bit for each value of a byte.
+type byteSet [4]uint64
 
-// globMatches applies a pattern as KEYS does: *, ?, [a-c], [^a] and \ to
-// escape, byte by byte. It takes at most len(pattern) × len(text) steps.
-func globMatches[T string | []byte](pattern string, text T) bool {
-	p, t := 0, 0
-	starP, starT := -1, 0 // where to resume if what follows the last * fails
-	for t < len(text) {
-		if p < len(pattern) && pattern[p] == '*' {
-			if p++; p == len(pattern) {
-				return true
+var anyByte = byteSet{}.inverse()
+
+func (s *byteSet) has(c byte) bool { return s[c/64]&(1<<(c%64)) != 0 }
+
+func (s *byteSet) add(c byte) { s[c/64] |= 1 << (c % 64) }
+
+func (s byteSet) inverse() byteSet { return byteSet{^s[0], ^s[1], ^s[2], ^s[3]} }
+
+func (s byteSet) union(t byteSet) byteSet {
+	return byteSet{s[0] | t[0], s[1] | t[1], s[2] | t[2], s[3] | t[3]}
+}
+
+// globPart is a run of stars, a run of plain bytes, or else one byte of a class.
+type globPart struct {
+	star    bool
+	literal string
+	class   byteSet
+}
+
+// parseGlob reads a pattern as KEYS does: *, ?, [a-c], [^a] and \ to escape, byte by byte.
+func parseGlob(pattern string) (parts []globPart) {
+	for p := 0; p < len(pattern); {
+		var part globPart
+		switch pattern[p] {
+		case '*':
+			for part.star = true; p < len(pattern) && pattern[p] == '*'; {
+				p++
 			}
-			starP, starT = p, t
-			continue
+		case '?':
+			part.class, p = anyByte, p+1
+		case '[':
+			part.class, p = parseClass(pattern, p+1)
+		default:
+			part.literal, p = parseLiteral(pattern, p)
 		}
-		if next, ok := matchByte(pattern, p, text[t]); ok {
-			p, t = next, t+1
-			continue
-		}
-		if starP < 0 {
-			return false
-		}
-		starT++
-		p, t = starP, starT
+		parts = append(parts, part)
 	}
-	return strings.Trim(pattern[p:], "*") == ""
+	return parts
 }
 
-// matchByte applies the pattern's item at p to c, and returns where the next item starts.
-func matchByte(pattern string, p int, c byte) (next int, ok bool) {
-	switch {
-	case p == len(pattern):
-		return p, false
-	case pattern[p] == '?':
-		return p + 1, true
-	case pattern[p] == '[':
-		return matchClass(pattern, p+1, c)
-	case pattern[p] == '\\' && p+1 < len(pattern):
-		p++
+func parseLiteral(pattern string, p int) (literal string, next int) {
+	var text []byte
+	for ; p < len(pattern) && pattern[p] != '*' && pattern[p] != '?' && pattern[p] != '['; p++ {
+		if pattern[p] == '\\' && p+1 < len(pattern) {
+			p++
+		}
+		text = append(text, pattern[p])
 	}
-	return p + 1, pattern[p] == c
+	return string(text), p
 }
 
-func matchClass(pattern string, p int, c byte) (next int, ok bool) {
+// parseClass starts after the [. As in Redis, the pattern's end closes a class too.
+func parseClass(pattern string, p int) (class byteSet, next int) {
 	negated := p < len(pattern) && pattern[p] == '^'
 	if negated {
 		p++
@@ -58,19 +70,12 @@ func matchClass(pattern string, p int, c byte) (next int, ok bool) {
 			p += 2
 			low, high = min(low, pattern[p]), max(low, pattern[p])
 		}
-		ok = ok || (low <= c && c <= high)
+		for c := int(low); c <= int(high); c++ {
+			class.add(byte(c))
+		}
 	}
-	return min(p+1, len(pattern)), ok != negated
-}
-
-// globEnds returns text that every match starts with, and text that it ends with.
-func globEnds(pattern string) (start, end string) {
-	first := strings.IndexAny(pattern, `*?[\`)
-	switch {
-	case first < 0:
-		return pattern, pattern
-	case strings.ContainsAny(pattern, `[\`):
-		return pattern[:first], ""
+	if negated {
+		class = class.inverse()
 	}
-	return pattern[:first], pattern[strings.LastIndexAny(pattern, "*?")+1:]
+	return class, min(p+1, len(pattern))
 }
