@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/respguard/respguard/internal/address"
@@ -67,7 +68,7 @@ func Upstream(cfg *config.Config) (*tls.Config, error) {
 	}
 	c, err := Client(cfg.UpstreamTLS)
 	if err != nil {
-		return nil, fmt.Errorf("upstream_tls: %w", err)
+		return nil, fmt.Errorf("%s: %w", UpstreamSection, err)
 	}
 	return c, nil
 }
@@ -75,6 +76,29 @@ func Upstream(cfg *config.Config) (*tls.Config, error) {
 // ForHost returns the configuration for one dial to addr (host:port), from one that Client returned.
 func ForHost(base *tls.Config, addr string) *tls.Config {
 	return address.Address{Network: "tcp", Addr: addr}.TLSConfig(base)
+}
+
+// UpstreamSection is the section of the settings that holds the upstream's TLS.
+const UpstreamSection = "upstream_tls"
+
+// IsNameMismatch reports whether a server's certificate was refused for not holding the name that was verified.
+func IsNameMismatch(err error) bool {
+	_, mismatch := errors.AsType[x509.HostnameError](err)
+	return mismatch
+}
+
+// ExplainNameMismatch adds the setting that mends such an error, and returns any other as it is.
+// A Cluster or a sentinel tends to announce IP addresses, which few certificates hold.
+func ExplainNameMismatch(err error, section string) error {
+	mismatch, ok := errors.AsType[x509.HostnameError](err)
+	if !ok {
+		return err
+	}
+	advice := "set " + section + ".server_name to a name in the certificate"
+	if names := mismatch.Certificate.DNSNames; len(names) > 0 {
+		advice += fmt.Sprintf(", such as %q", strings.Replace(names[0], "*", "node", 1))
+	}
+	return fmt.Errorf("%w: %s", err, advice)
 }
 
 // following returns a configuration that is complete as of now and gives its newest form through

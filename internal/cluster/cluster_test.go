@@ -119,7 +119,7 @@ func scanStep(cursor uint64) []byte {
 
 func TestScanVisitsEachCursorOfEachNode(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		walks := rapid.SliceOfN(rapid.SliceOfN(rapid.Uint64Range(1, 1<<48-1), 0, 3), 1, 40).Draw(t, "cursors")
+		walks := rapid.SliceOfN(rapid.SliceOfN(rapid.Uint64Range(1, 1<<54-1), 0, 3), 1, 40).Draw(t, "cursors")
 		cursor, steps := "0", 0
 		for wantNode, walk := range walks {
 			previous := uint64(0)
@@ -146,7 +146,7 @@ func TestScanVisitsEachCursorOfEachNode(t *testing.T) {
 
 func TestScanEdges(t *testing.T) {
 	step, _ := resp.ParseValue(ScanReply(nil, scanStep(77), 1, 3))
-	for _, nodes := range []int{1, 2, 4} {
+	for _, nodes := range []int{2, 4} {
 		if node, request, _ := ScanRequest([][]byte{[]byte("SCAN"), step.Items[0].Text}, nodes); node != 0 || !bytes.Equal(request, resp.Command("SCAN", "0")) {
 			t.Errorf("with %d primaries in place of 3, node %d got %q", nodes, node, request)
 		}
@@ -156,7 +156,14 @@ func TestScanEdges(t *testing.T) {
 			t.Errorf("%s: %q", cursor, reply)
 		}
 	}
-	if got := ScanReply(nil, scanStep(1<<48), 0, 3); !isError(got) {
+	for nodes, widest := range map[int]uint64{1: 1<<64 - 1, 2: 1<<59 - 1, 3: 1<<58 - 1} {
+		step, _ := resp.ParseValue(ScanReply(nil, scanStep(widest), nodes-1, nodes))
+		node, request, _ := ScanRequest([][]byte{[]byte("SCAN"), step.Items[0].Text}, nodes)
+		if node != nodes-1 || !bytes.Equal(request, resp.Command("SCAN", strconv.FormatUint(widest, 10))) {
+			t.Errorf("of %d primaries, node %d got %q for the cursor %d", nodes, node, request, widest)
+		}
+	}
+	if got := ScanReply(nil, scanStep(1<<58), 0, 3); !isError(got) {
 		t.Errorf("a cursor that does not fit gave %q", got)
 	}
 	if got := string(ScanReply(nil, []byte("-NOPERM\r\n"), 0, 3)); got != "-NOPERM\r\n" {
@@ -171,7 +178,7 @@ func TestParseRedirect(t *testing.T) {
 		"MOVED 16383 ::1:6381":          {Slot: 16383, Addr: "[::1]:6381"},
 		"MOVED 1 [::1]:6381":            {Slot: 1, Addr: "[::1]:6381"},
 		"MOVED 1 :6381":                 {Slot: 1, Addr: "from:6381"},
-		"MOVED 1 ?:6381":                {Slot: 1},
+		"MOVED 1 ?:6381":                {Slot: 1, Port: "6381"},
 	} {
 		if got, ok := ParseRedirect([]byte(line), "from:1"); !ok || got != want {
 			t.Errorf("%q: got %+v, %v", line, got, ok)

@@ -14,8 +14,8 @@ type Redirect struct {
 	Ask  bool
 	Slot int
 	// Addr is in the form of topology.Node. It is empty if the node has no
-	// endpoint to announce, and then only a new map can tell where the slot is.
-	Addr string
+	// endpoint to announce, and only then is Port set.
+	Addr, Port string
 }
 
 // ParseRedirect reads an error line, with or without its "-" and CRLF, that the
@@ -43,6 +43,8 @@ func ParseRedirect(errorLine []byte, from string) (Redirect, bool) {
 	}
 	if host != "" && host != "?" && port != "0" {
 		redirect.Addr = net.JoinHostPort(host, port)
+	} else {
+		redirect.Port = port
 	}
 	return redirect, true
 }

@@ -109,7 +109,7 @@ func configure(cfg *config.Config, log *zap.Logger) (m *Mirror, err error) {
 			return nil, fmt.Errorf("mirror: %w", err)
 		}
 	}
-	if m.target, err = topology.NewEndpoint(cfg, *addr, tlsConfig); err != nil {
+	if m.target, err = topology.NewEndpoint(cfg, *addr, tlsConfig, "mirror.tls"); err != nil {
 		return nil, err
 	}
 	if m.upstream, err = topology.Upstream(cfg); err != nil {

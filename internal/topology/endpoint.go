@@ -23,7 +23,10 @@ type Endpoint struct {
 	// Timeout bounds each visit to a node, from the dial to the last reply.
 	Timeout time.Duration
 
-	sentinels *Endpoint // nil unless Address names sentinels
+	tlsSection string    // where the settings hold TLS, for errors to name
+	sentinels  *Endpoint // nil unless Address names sentinels
+	// accepted, if set, is called when a node has accepted a connection, before any TLS handshake.
+	accepted func()
 }
 
 // Upstream returns the endpoint of the configured upstream.
@@ -32,18 +35,18 @@ func Upstream(cfg *config.Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return NewEndpoint(cfg, cfg.Upstream, tlsConfig)
+	return NewEndpoint(cfg, cfg.Upstream, tlsConfig, certs.UpstreamSection)
 }
 
-// NewEndpoint returns the endpoint of any address. The timeout, and the login
-// and TLS for sentinels, come from cfg.
-func NewEndpoint(cfg *config.Config, addr address.Address, tlsConfig *tls.Config) (*Endpoint, error) {
-	e := &Endpoint{Address: addr, TLS: tlsConfig, Timeout: cfg.Timeouts.Connect}
+// NewEndpoint returns the endpoint of any address, whose tlsConfig was made from the settings
+// under tlsSection. The timeout, and the login and TLS for sentinels, come from cfg.
+func NewEndpoint(cfg *config.Config, addr address.Address, tlsConfig *tls.Config, tlsSection string) (*Endpoint, error) {
+	e := &Endpoint{Address: addr, TLS: tlsConfig, Timeout: cfg.Timeouts.Connect, tlsSection: tlsSection}
 	if len(addr.Sentinels) == 0 {
 		return e, nil
 	}
 	login := address.Address{Username: cfg.Sentinel.Username, Password: cfg.Sentinel.Password}
-	e.sentinels = &Endpoint{Address: login, Timeout: e.Timeout}
+	e.sentinels = &Endpoint{Address: login, Timeout: e.Timeout, tlsSection: "sentinel"}
 	if cfg.Sentinel.TLS || cfg.Sentinel.IsSet() {
 		var err error
 		if e.sentinels.TLS, err = certs.Client(cfg.Sentinel.ClientTLS); err != nil {
@@ -66,12 +69,21 @@ func (e *Endpoint) at(node Node) address.Address {
 
 // Dial connects to a node and completes the TLS handshake, but does not log in.
 func (e *Endpoint) Dial(ctx context.Context, node Node) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: e.Timeout}
-	if e.TLS == nil {
-		return dialer.DialContext(ctx, node.Network, node.Addr)
+	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, node.Network, node.Addr)
+	if err == nil && e.accepted != nil {
+		e.accepted()
 	}
-	secure := tls.Dialer{NetDialer: dialer, Config: e.at(node).Options(e.TLS).TLSConfig}
-	return secure.DialContext(ctx, node.Network, node.Addr)
+	if err != nil || e.TLS == nil {
+		return conn, err
+	}
+	secure := tls.Client(conn, e.at(node).TLSConfig(e.TLS))
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, certs.ExplainNameMismatch(err, e.tlsSection)
+	}
+	return secure, nil
 }
 
 // client returns a client of one connection, in database 0. The caller closes it.

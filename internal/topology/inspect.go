@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -18,11 +19,11 @@ const (
 // askMode returns "standalone", "cluster" or "sentinel".
 func askMode(ctx context.Context, client *redis.Client) (string, error) {
 	hello, err := client.Do(ctx, "HELLO", 2).Result()
-	if !hasCode(err, "unknown command") {
+	if !hasCode(err, "NOPERM", "unknown command") {
 		return field[string](hello, "mode"), err
 	}
-	info := client.InfoMap(ctx, "server") // before Redis 6
-	return info.Item("Server", "redis_mode"), info.Err()
+	info := client.InfoMap(ctx, "server")
+	return cmp.Or(info.Item("Server", "redis_mode"), info.Item("Server", "server_mode")), info.Err() // the second is Valkey's
 }
 
 // askRole returns the replicas that follow a node, and whether it is a primary.

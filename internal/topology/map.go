@@ -13,7 +13,9 @@ type Node struct{ Network, Addr string }
 type Map struct {
 	// Known is false while nothing may be sent: until the upstream has answered
 	// once, and on Sentinel while a newly announced primary is unconfirmed.
-	Known   bool
+	Known bool
+	// Silent says, of an upstream that has not answered once, that it accepts connections.
+	Silent  bool
 	Cluster bool
 	// Nodes are the primaries, ordered by their lowest slot. A known map has at
 	// least one, and exactly one unless Cluster is set.
@@ -56,7 +58,7 @@ func (m *Map) AppendKeys(dst []int, args [][]byte) []int {
 
 func (m *Map) equal(other *Map) bool {
 	sameOwners := m.owners == other.owners || m.owners != nil && other.owners != nil && *m.owners == *other.owners
-	return m.Known == other.Known && m.Cluster == other.Cluster && m.Keyless == other.Keyless && slices.Equal(m.Nodes, other.Nodes) &&
+	return m.Known == other.Known && m.Silent == other.Silent && m.Cluster == other.Cluster && m.Keyless == other.Keyless && slices.Equal(m.Nodes, other.Nodes) &&
 		errorText(m.Problem) == errorText(other.Problem) && sameOwners && m.commands == other.commands
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"slices"
 	"time"
@@ -54,7 +55,7 @@ func (t *Tracker) followSeed(ctx context.Context) {
 func (f *seedFollower) look(ctx context.Context) time.Duration {
 	seed := f.endpoint.seed()
 	var found inspection
-	err := f.endpoint.Visit(ctx, seed, func(ctx context.Context, client *redis.Client) (err error) {
+	err := f.visitSeed(ctx, func(ctx context.Context, client *redis.Client) (err error) {
 		found, err = inspect(ctx, client, seed)
 		return err
 	})
@@ -96,6 +97,31 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 		f.log.Error("the upstream cannot be served", zap.Error(next.Problem), zap.NamedError("reply", err))
 	}
 	return jitter(pollInterval)
+}
+
+// visitSeed keeps Map.Silent true for as long as a seed that has never answered holds connections open.
+func (f *seedFollower) visitSeed(ctx context.Context, ask func(context.Context, *redis.Client) error) error {
+	seed := f.endpoint.seed()
+	if f.Current().Known {
+		return f.endpoint.Visit(ctx, seed, ask)
+	}
+	endpoint, accepted, visited := *f.endpoint, newSignal(), make(chan error)
+	endpoint.accepted = accepted.raise
+	go func() { visited <- endpoint.Visit(ctx, seed, ask) }()
+	var err error
+	wasAccepted := true
+	select {
+	case err = <-visited:
+		wasAccepted = len(accepted) > 0
+	case <-accepted:
+		f.publish(&Map{Silent: true, Nodes: []Node{seed}})
+		err = <-visited
+	}
+	// After an answer it stays set until the caller publishes the first known map, or clients would give up just before.
+	netErr, isNetErr := errors.AsType[net.Error](err)
+	heldOpen := err == nil || IsReply(err) || isNetErr && netErr.Timeout()
+	f.publish(&Map{Silent: wasAccepted && heldOpen, Nodes: []Node{seed}})
+	return err
 }
 
 func (f *seedFollower) tellOfLogin(err error) {

@@ -35,6 +35,7 @@ type Tracker struct {
 	listeners []func(*Map)
 
 	readiness readiness
+	redirects sync.Map // from Node to *redirectCache
 }
 
 // NewTracker does no I/O on the network: the upstream need not be up, nor its

@@ -93,7 +93,11 @@ func TestStandaloneThatStartsLateAndDies(t *testing.T) {
 
 	server.Restart()
 	m := tr.await(server)
-	if <-changes != m || m.Cluster || m.Problem != nil || m.NodeOf(99) != 0 || tr.Ready() != nil {
+	announced := <-changes
+	for !announced.Known { // it accepts connections before it answers
+		announced = <-changes
+	}
+	if announced != m || m.Cluster || m.Problem != nil || m.NodeOf(99) != 0 || tr.Ready() != nil {
 		t.Fatalf("got %+v, ready: %v", m, tr.Ready())
 	}
 

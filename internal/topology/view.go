@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -51,12 +50,9 @@ func askView(ctx context.Context, client *redis.Client, source Node) (*clusterVi
 
 // parseEpochs reads each node's configuration epoch from CLUSTER NODES.
 func parseEpochs(nodeLines string) map[string]uint64 {
-	const idField, epochField = 0, 6
 	epochs := map[string]uint64{}
-	for line := range strings.Lines(nodeLines) {
-		if fields := strings.SplitN(line, " ", epochField+2); len(fields) > epochField {
-			epochs[fields[idField]], _ = strconv.ParseUint(fields[epochField], 10, 64)
-		}
+	for _, m := range parseMembers(nodeLines) {
+		epochs[m.id] = m.epoch
 	}
 	return epochs
 }
