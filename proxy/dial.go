@@ -3,8 +3,11 @@ package proxy
 import (
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/respguard/respguard/internal/certs"
@@ -47,7 +50,7 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 	dialer := net.Dialer{Timeout: timeouts.Connect, KeepAliveConfig: linkKeepAlive, Control: skipPacingOnLoopback}
 	conn, err := dialer.DialContext(context.Background(), node.Network, node.Addr)
 	if err != nil {
-		return -1, peer, nil, err
+		return -1, peer, nil, explainLookUp(err)
 	}
 	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
 		peer = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
@@ -61,9 +64,23 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 		config.DynamicRecordSizingDisabled = true
 		// A busy Redis is slow to shake hands, as it is to reply.
 		fd, layer, err = handshake(raw, tls.Client, config, max(timeouts.Connect, timeouts.Reply))
+		err = certs.ExplainNameMismatch(err, certs.UpstreamSection)
 	}
 	if err == nil && peer.IsValid() {
 		limitUnacknowledged(fd, timeouts.Reply)
 	}
 	return fd, peer, layer, err
+}
+
+// explainLookUp adds the cause that the resolver hides when it cannot open its files or sockets.
+func explainLookUp(err error) error {
+	if _, lookUpFailed := errors.AsType[*net.DNSError](err); !lookUpFailed {
+		return err
+	}
+	file, openErr := os.Open(os.DevNull)
+	if openErr != nil {
+		return fmt.Errorf("%w: %w", err, errors.Unwrap(openErr))
+	}
+	_ = file.Close()
+	return err
 }

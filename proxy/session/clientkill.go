@@ -77,6 +77,7 @@ func parseKillFilter(pairs [][]byte, all *census) *killFilter {
 func (e *errand) killClients(r *request) {
 	e.drain()
 	link := e.clientLink(needAdmin)
+	e.awaitOpeningLinks(link.Node) // Redis would count them among the clients that it has killed
 	all := e.takeCensus()
 	oldForm, pairs := len(r.Args) == 3, r.Args[2:]
 	if oldForm {
@@ -113,7 +114,7 @@ func (e *errand) killClients(r *request) {
 		}
 	}
 	for hidden, user := range all.hidden {
-		if !filter.narrow && filter.normal && hidden.node == link.Node && (filter.user == nil || *filter.user == user) {
+		if !filter.narrow && filter.normal && hidden.Node == link.Node && (filter.user == nil || *filter.user == user) {
 			killed--
 		}
 	}
@@ -137,7 +138,7 @@ func (e *errand) killClients(r *request) {
 
 // claim finds the link of the client with a proxy-made id, and makes it that
 // client's for good, so that its id cannot come to mean another client.
-func (e *errand) claim(id uint64) (found linkID, ok bool) {
+func (e *errand) claim(id uint64) (found upstream.Connection, ok bool) {
 	const retry = 2 * time.Millisecond
 	for deadline := e.hub.loop.Now().Add(e.hub.config.Timeouts.Hold); e.hub.loop.Now().Before(deadline); e.sleep(retry) {
 		exists := false
@@ -152,7 +153,7 @@ func (e *errand) claim(id uint64) (found linkID, ok bool) {
 				at = s.first.link.Node
 			}
 			link := s.ownLinkAt(at, needID).link
-			found, ok = linkID{at, link.Server.ClientID}, link.Ready()
+			found, ok = link.Connection(), link.Ready()
 		})
 		if ok || !exists {
 			break
@@ -162,11 +163,11 @@ func (e *errand) claim(id uint64) (found linkID, ok bool) {
 }
 
 // translateID puts the id of a client's link in place of the proxy-made one at r.Args[index].
-func (e *errand) translateID(r *request, index int) (*request, *linkID) {
+func (e *errand) translateID(r *request, index int) (*request, *upstream.Connection) {
 	if id, isProxyID := parseProxyID(r.Args[index]); isProxyID {
 		if link, ok := e.claim(id); ok {
 			args := slices.Clone(r.Args)
-			args[index] = strconv.AppendInt(nil, link.id, 10)
+			args[index] = strconv.AppendInt(nil, link.ID, 10)
 			return newRequest(resp.AppendCommand(nil, args...)), &link
 		}
 	}
@@ -179,7 +180,7 @@ func (e *errand) unblockClient(r *request) {
 		e.forwardAlone(r, sending{})
 		return
 	}
-	e.reply(e.ask(e.must(e.tryShared(e.group, onNode(blocked.node))), r.Raw).Raw)
+	e.reply(e.ask(e.must(e.tryShared(e.group, onNode(blocked.Node))), r.Raw).Raw)
 }
 
 func (e *errand) track(r *request) {

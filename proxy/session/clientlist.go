@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/redcon"
 
@@ -15,11 +16,8 @@ import (
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
-// linkID names a connection as its server does.
-type linkID struct {
-	node topology.Node
-	id   int64
-}
+// closeLag is how long Redis may go on listing a link that the proxy has closed.
+const closeLag = 500 * time.Millisecond
 
 // clientInfo is a session as other loops may see it.
 type clientInfo struct {
@@ -30,7 +28,7 @@ type clientInfo struct {
 	age, idle         int64
 	command           string
 	subscribed        bool
-	links             []linkID
+	links             []upstream.Connection
 	// showsLinkID: the client has been, or may have been, told its link's id as its own.
 	showsLinkID bool
 }
@@ -38,7 +36,7 @@ type clientInfo struct {
 // census is the proxy's clients, and the links that stand for none of them.
 type census struct {
 	clients []clientInfo
-	hidden  map[linkID]string // to the user
+	hidden  map[upstream.Connection]string // to the user
 }
 
 func (s *Session) info() clientInfo {
@@ -53,7 +51,7 @@ func (s *Session) info() clientInfo {
 	}
 	for _, own := range s.own {
 		if own.link.Ready() {
-			c.links = append(c.links, linkID{own.link.Node, own.link.Server.ClientID})
+			c.links = append(c.links, own.link.Connection())
 			c.subscribed = c.subscribed || own.link.Subscribed()
 		}
 	}
@@ -61,11 +59,11 @@ func (s *Session) info() clientInfo {
 }
 
 func (e *errand) takeCensus() *census {
-	c := &census{hidden: map[linkID]string{}}
+	c := &census{hidden: map[upstream.Connection]string{}}
 	e.onEveryLoop(func(h *Hub) {
 		for link := range h.links.Links() {
 			if link.Ready() {
-				c.hidden[linkID{link.Node, link.Server.ClientID}] = link.User
+				c.hidden[link.Connection()] = link.User
 			}
 		}
 		for _, s := range h.sessions {
@@ -80,10 +78,51 @@ func (e *errand) takeCensus() *census {
 	return c
 }
 
+// awaitOpeningLinks waits until the links to node that any loop has begun to open are ready or have
+// failed. Redis knows a link before the proxy knows its id.
+func (e *errand) awaitOpeningLinks(node topology.Node) {
+	const retry = time.Millisecond
+	began := e.hub.loop.Now()
+	for {
+		opening := false
+		e.onEveryLoop(func(h *Hub) { opening = opening || h.links.Opening(node, began) })
+		if !opening || e.hub.loop.Now().Sub(began) > e.hub.config.Timeouts.Connect {
+			return
+		}
+		e.sleep(retry)
+	}
+}
+
+// linksListedSince returns the proxy's links that a CLIENT LIST, sent to node at
+// the given time and answered by now, may show.
+func (e *errand) linksListedSince(node topology.Node, asked time.Time) map[upstream.Connection]bool {
+	e.awaitOpeningLinks(node)
+	links := map[upstream.Connection]bool{}
+	e.onEveryLoop(func(h *Hub) {
+		for link := range h.links.Links() {
+			links[link.Connection()] = true
+		}
+		for _, link := range h.links.ClosedSince(asked.Add(-closeLag)) {
+			links[link] = true
+		}
+	})
+	return links
+}
+
+// fieldOf returns the value of one field in a row of CLIENT LIST.
+func fieldOf(row, name string) string {
+	for field := range strings.FieldsSeq(row) {
+		if key, value, _ := strings.Cut(field, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
 func (c *clientInfo) linkOn(node topology.Node) (id int64, ok bool) {
 	for _, link := range c.links {
-		if link.node == node {
-			return link.id, true
+		if link.Node == node && link.ID != 0 {
+			return link.ID, true
 		}
 	}
 	return 0, false
@@ -119,10 +158,15 @@ func (e *errand) listClients(r *request) {
 		}
 	}
 
+	asked := e.hub.loop.Now()
 	reply := e.ask(link, resp.AppendCommand(nil, args...))
 	if reply.Type != '$' && reply.Type != '=' {
 		e.reply(reply.Raw)
 		return
+	}
+	var ours map[upstream.Connection]bool
+	if r.spec.Role == command.RoleClientList {
+		ours = e.linksListedSince(link.Node, asked)
 	}
 	var rows strings.Builder
 	text := string(reply.Text)
@@ -131,11 +175,10 @@ func (e *errand) listClients(r *request) {
 		text = strings.TrimPrefix(text, "txt:")
 	}
 	for row := range strings.Lines(text) {
-		first, _, _ := strings.Cut(row, " ")
-		id, _ := strconv.ParseInt(strings.TrimPrefix(first, "id="), 10, 64)
+		id, _ := strconv.ParseInt(fieldOf(row, "id"), 10, 64)
 		if c := byLink[id]; c != nil {
 			rows.WriteString(c.patch(row))
-		} else if _, hidden := all.hidden[linkID{link.Node, id}]; !hidden {
+		} else if !ours[upstream.Connection{Node: link.Node, ID: id}] && !ours[upstream.Connection{Node: link.Node, Addr: fieldOf(row, "addr")}] {
 			rows.WriteString(row)
 		}
 	}

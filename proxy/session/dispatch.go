@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/redcon"
 	"go.uber.org/zap"
 
+	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/upstream"
@@ -240,10 +241,10 @@ func (s *Session) unserved(r *request) bool {
 func (s *Session) cannotServe(err error) {
 	var rejected *upstream.RejectedError
 	var problem topologyError
-	cause := causeUnreachable
+	cause := causeOfNoLink(err)
 	switch {
-	case errors.As(err, &problem):
-		s.replyError("ERR " + problem.Error())
+	case errors.As(err, &problem), certs.IsNameMismatch(err):
+		s.replyError("ERR " + err.Error())
 	case !errors.As(err, &rejected):
 	case rejected.Reply.HasCode("DENIED"), rejected.Reply.HasCode("ERR max number of clients"):
 		s.reply(rejected.Reply.Raw)
@@ -251,6 +252,13 @@ func (s *Session) cannotServe(err error) {
 		cause = causeRejected
 	}
 	s.giveUp(cause, err)
+}
+
+func causeOfNoLink(err error) string {
+	if upstream.IsOutOfDescriptors(err) {
+		return causeDescriptors
+	}
+	return causeUnreachable
 }
 
 func (s *Session) rejectMalformed(r *resp.Request) {

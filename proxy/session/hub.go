@@ -187,6 +187,10 @@ func (h linkHost) Failed(node topology.Node, cause error) {
 	h.warn("upstream link failed", "", zap.String("upstream", node.Addr), zap.Error(cause))
 }
 
+func (h linkHost) CloseSparesOnEveryLoop(node topology.Node) {
+	h.process.Visit(func(h *Hub) { h.links.CloseSpares(node) }, nil)
+}
+
 func (h linkHost) Revoked(group *upstream.Group, before time.Time) {
 	for _, s := range h.sessions {
 		if s.group == group && !s.joined.After(before) && len(s.own) == 0 {

@@ -220,9 +220,11 @@ func (e *errand) askVerifier(r *request, c change) resp.Value {
 		e.cannotServe(&upstream.RejectedError{Reply: reply})
 		e.quit()
 	}
-	if isBadHelloOption(reply) { // no link may have had a HELLO answered yet
+	// CLIENT LIST needs the link's id to hide it, and tookEffect the server's version. Only a login reveals them.
+	link.NoteHello(reply)
+	if link.Server.ClientID == 0 && (!reply.IsError() || isBadHelloOption(reply)) {
 		hello, _ := e.tryAsk(link, resp.Command("HELLO"))
-		e.hub.links.NoteServer(hello)
+		link.NoteHello(hello)
 	}
 	if e.tookEffect(reply) {
 		link.User = c.to.User

@@ -2,6 +2,7 @@ package session
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
@@ -94,6 +95,24 @@ func (o *ownLink) OnLinkLost() {
 
 // OnLinkDrained implements upstream.Tenant.
 func (o *ownLink) OnLinkDrained() { o.session.wake() }
+
+// Connected implements upstream.Tenant.
+func (o *ownLink) Connected() bool { return o.session.phase != closed }
+
+// LastActive implements upstream.Tenant. Redis never takes a client that waits, or a subscriber, for idle.
+func (o *ownLink) LastActive() time.Time {
+	s := o.session
+	if s.pending > 0 || s.needs&needSubscription != 0 {
+		return s.hub.loop.Now()
+	}
+	return s.active
+}
+
+// AllowsKeepAlive implements upstream.Tenant. A tracking client may have sent CLIENT CACHING, which covers the next command.
+func (o *ownLink) AllowsKeepAlive() bool {
+	s := o.session
+	return s.needs&(needTransaction|needTunnel|needTracking) == 0 && s.stream == nil
+}
 
 func (s *Session) linkLost(link *upstream.Link) {
 	if s.ended {

@@ -30,6 +30,7 @@ type Topology interface {
 	Current() *topology.Map
 	Refresh()
 	ReportMode(mode string)
+	ResolveRedirect(from topology.Node, slot int, port string, done func(addr string, err error))
 }
 
 // Options are the parts of a Process.

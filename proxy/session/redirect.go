@@ -42,7 +42,8 @@ type redirection struct {
 
 // detour is the way of a request that has been turned away.
 type detour struct {
-	cluster.Redirect // with no Addr, the map says where to go
+	cluster.Redirect                 // with no Addr, the map says where to go
+	lookup           *endpointLookup // nil unless the redirect gave no address
 	replies          int
 	hops             int
 	began, notBefore time.Time
@@ -163,10 +164,13 @@ func (b *batch) turnAway(refusal []byte) bool {
 		b.OnLost()
 		return true
 	}
-	if moved && b.flags.Has(command.Script) && s.routes.IndexOf(redirect.Addr) < 0 && d.hops < quickHops {
+	d.lookup = nil
+	if moved && redirect.Addr == "" {
+		d.lookup = s.lookUpEndpoint(redirect, b.link.Node)
+	} else if moved && b.flags.Has(command.Script) && s.routes.IndexOf(redirect.Addr) < 0 && d.hops < quickHops {
 		redirect.Addr = "" // a script can make up an address, so give the map time to confirm it
 	}
-	if d.Redirect, d.hops = redirect, d.hops+1; !moved || d.hops > quickHops || redirect.Addr == "" {
+	if d.Redirect, d.hops = redirect, d.hops+1; !moved || d.hops > quickHops || redirect.Addr == "" && d.lookup == nil {
 		d.notBefore = now.Add(redirectPause)
 		s.hub.loop.After(redirectPause, s.wake)
 	}
@@ -193,11 +197,9 @@ func (s *Session) followRedirect() {
 		s.limitWaitBehindBlockedCall(b)
 		return
 	case b.overtaken():
-		b.answerUnrun(b.detour.replies, overtakenReply)
-		b.release()
-		s.wake()
+		s.failDetour(b, overtakenReply)
 		return
-	case s.hub.loop.Now().Before(b.detour.notBefore) || !s.followRoutes():
+	case !s.takeEndpoint(b) || s.hub.loop.Now().Before(b.detour.notBefore) || !s.followRoutes():
 		return
 	}
 	d := b.detour
@@ -248,9 +250,32 @@ func (s *Session) limitWaitBehindBlockedCall(b *batch) {
 	}
 }
 
+// takeEndpoint completes a redirect that gave no address. It reports whether b can be sent on.
+func (s *Session) takeEndpoint(b *batch) bool {
+	d := b.detour
+	switch {
+	case d.lookup == nil:
+	case !d.lookup.done:
+		return false
+	case d.lookup.errorReply != nil:
+		s.failDetour(b, d.lookup.errorReply)
+		return false
+	default:
+		d.Addr, d.lookup = d.lookup.addr, nil
+	}
+	return true
+}
+
+// failDetour answers a request that has been turned away with an error.
+func (s *Session) failDetour(b *batch, errorReply []byte) {
+	b.answerUnrun(b.detour.replies, errorReply)
+	b.release()
+	s.wake()
+}
+
 // abandonDetour closes the client after the replies that come before b's.
 func (s *Session) abandonDetour(b *batch, cause error) {
-	s.giveUp(causeUnreachable, cause)
+	s.giveUp(causeOfNoLink(cause), cause)
 	s.abandonAfter(b)
 	b.join = nil
 	b.release()
@@ -287,6 +312,9 @@ func (e *errand) askAboutKey(group *upstream.Group, key, request []byte) (reply 
 		redirect, redirected := cluster.ParseRedirect(reply.Raw, link.Node.Addr)
 		if !redirected || !e.routes.Cluster {
 			break
+		}
+		if redirect.Addr == "" {
+			redirect.Addr = e.awaitEndpoint(redirect, link.Node)
 		}
 		if node, asking = onNode(topology.Node{Network: "tcp", Addr: redirect.Addr}), redirect.Ask; redirect.Addr == "" {
 			node = e.nodeOfKey(key)

@@ -1,7 +1,9 @@
 package session
 
 import (
+	"cmp"
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 	"time"
@@ -97,7 +99,7 @@ func (s *Session) followRoutes() bool {
 	case routes.Known && len(routes.Nodes) > 0:
 		s.routes, s.busy = routes, make([]*upstream.Link, len(routes.Nodes))
 		return true
-	case s.heldTooLong():
+	case s.heldTooLong(s.hub.holdLimit(routes.Silent)):
 		s.cannotServe(errNoNode)
 	default:
 		s.hub.process.options.Topology.Refresh()
@@ -106,12 +108,21 @@ func (s *Session) followRoutes() bool {
 	return false
 }
 
-func (s *Session) heldTooLong() bool {
+// holdLimit is how long unsent requests wait for a link. A Redis that accepts
+// connections and says nothing is not away: it owes a reply.
+func (h *Hub) holdLimit(silent bool) time.Duration {
+	if silent {
+		return cmp.Or(h.config.Timeouts.Reply, math.MaxInt64)
+	}
+	return h.config.Timeouts.Hold
+}
+
+func (s *Session) heldTooLong(limit time.Duration) bool {
 	now := s.hub.loop.Now()
 	if s.heldSince.IsZero() {
 		s.heldSince = now
 	}
-	return now.Sub(s.heldSince) > s.hub.config.Timeouts.Hold
+	return now.Sub(s.heldSince) > limit
 }
 
 // linkFor returns the link on which r can go now. If it returns nil, the session
@@ -191,7 +202,9 @@ func (s *Session) usable(link *upstream.Link) bool {
 		s.heldSince = time.Time{}
 		return true
 	}
-	s.heldTooLong()
+	if s.heldSince.IsZero() {
+		s.heldSince = s.hub.loop.Now()
+	}
 	s.awaited = link
 	if link.Err() == nil {
 		link.Notify(s.wake)
@@ -216,7 +229,8 @@ func (s *Session) awaitOver() bool {
 		s.frugal = true
 	case errors.Is(err, upstream.ErrNotPrimary):
 		s.heldSince = time.Time{}
-	case upstream.Rejection(err) != nil || s.heldTooLong():
+	case upstream.Rejection(err) != nil, s.heldTooLong(s.hub.holdLimit(false)),
+		errors.Is(err, upstream.ErrSilent) && s.heldTooLong(s.hub.holdLimit(true)):
 		s.linkError, s.heldSince = err, time.Time{}
 		return false
 	}

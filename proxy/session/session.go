@@ -29,6 +29,7 @@ const (
 const (
 	causeLinkLost     = "link_lost"
 	causeUnreachable  = "upstream_unreachable"
+	causeDescriptors  = "out_of_descriptors"
 	causeRejected     = "login_rejected"
 	causeRevoked      = "login_revoked"
 	causeProtocol     = "protocol_error"
@@ -105,6 +106,7 @@ func (s *Session) OnData(p []byte) {
 	}
 	s.hub.counters.RequestBytes += uint64(len(p))
 	s.active, s.starved = s.hub.loop.Now(), false
+	s.group.NoteActivity(s.active)
 	if s.input.Len() == 0 {
 		p = p[s.process(p):] // the usual case, with no copy
 	}

@@ -67,6 +67,10 @@ func (w *world) ReportMode(string)      {}
 func (w *world) Now() time.Time         { return w.now }
 func (w *world) Post(run func())        { w.After(0, run) }
 
+func (w *world) ResolveRedirect(_ topology.Node, _ int, _ string, done func(string, error)) {
+	done("", topology.ErrNoAddress)
+}
+
 func (w *world) After(delay time.Duration, run func()) {
 	w.tasks = append(w.tasks, task{due: w.now.Add(delay), run: run})
 }

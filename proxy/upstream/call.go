@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"time"
+
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/transport"
@@ -100,4 +102,11 @@ type Tenant interface {
 	OnLinkLost()
 	// OnLinkDrained says that Buffered has fallen.
 	OnLinkDrained()
+
+	// Connected reports whether the client is still there.
+	Connected() bool
+	// LastActive is when Redis would have last seen the client do anything, on a connection of its own.
+	LastActive() time.Time
+	// AllowsKeepAlive reports whether a request of the proxy's own would now leave the link's state alone.
+	AllowsKeepAlive() bool
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/respguard/respguard/rules"
 )
 
-// maxSpareLinks bounds the links that one group keeps for one node while nobody uses them.
-const maxSpareLinks = 1024
-
 // Lane separates the shared links to one node.
 type Lane uint8
 
@@ -36,6 +33,7 @@ type Group struct {
 	members int
 	links   int
 	left    time.Time // when the last member left
+	active  time.Time // when a member last joined, sent something or was blocked
 
 	// lostAt and lostID describe a shared link that the server closed, until its successor shows why.
 	lostAt time.Time
@@ -62,6 +60,10 @@ type nodeLinks struct {
 func (g *Group) Join() {
 	g.members++
 	g.anchor()
+	if link := g.anchorLink(); link != nil { // it may be about to reach Redis's idle timeout
+		g.NoteActivity(g.pool.loop.Now())
+		link.keepAlive(g.active)
+	}
 }
 
 // Members counts those who have joined.
@@ -81,12 +83,25 @@ func (g *Group) revocable() bool { return g.Kind == Authenticated && g.User != D
 // anchor keeps a link open for a named user's idle clients, since its closing
 // is the only news that the user has been deleted.
 func (g *Group) anchor() {
-	if g.members == 0 || !g.revocable() || !g.pool.settings.Sharing {
-		return
-	}
-	if node := g.pool.AnyNode(); node >= 0 {
+	if node := g.anchorNode(); node >= 0 {
 		g.Shared(node, PlainLane)
 	}
+}
+
+// anchorNode is an index in the pool's map, or -1 if the group needs or can have no anchor.
+func (g *Group) anchorNode() int {
+	if g.members == 0 || !g.revocable() || !g.pool.settings.Sharing {
+		return -1
+	}
+	return g.pool.AnyNode()
+}
+
+// anchorLink returns the link that anchor keeps open, or nil.
+func (g *Group) anchorLink() *Link {
+	if node := g.anchorNode(); node >= 0 {
+		return g.at(g.pool.routes.Nodes[node]).shared[PlainLane]
+	}
+	return nil
 }
 
 func (g *Group) at(node topology.Node) *nodeLinks {
@@ -121,28 +136,19 @@ func (g *Group) share(links *nodeLinks, lane Lane) *Link {
 		link = links.retired[i]
 		link.unlist()
 	} else {
-		link = g.spareOrNew(links)
+		link = g.takeSpare(links)
 	}
 	if link.Ready() {
 		link.SetName("")
 	}
-	link.use, link.lane, links.shared[lane] = Shared, lane, link
+	link.use, link.lane, link.lastBorrower, links.shared[lane] = Shared, lane, nil, link
 	return link
-}
-
-func (g *Group) spareOrNew(links *nodeLinks) *Link {
-	if last := len(links.spare) - 1; last >= 0 {
-		link := links.spare[last]
-		links.spare[last], links.spare = nil, links.spare[:last]
-		return link
-	}
-	return g.pool.open(g, links.node)
 }
 
 // Borrow takes a link for one client, until Return. It may still be on its way.
 // Without a tenant, a push is an error.
 func (g *Group) Borrow(node topology.Node, tenant Tenant) *Link {
-	link := g.spareOrNew(g.at(node))
+	link := g.takeSpare(g.at(node))
 	link.use, link.tenant = Borrowed, tenant
 	return link
 }
@@ -178,7 +184,7 @@ func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, tena
 
 // Return ends a Borrow. A link that is not as good as new is closed.
 func (l *Link) Return() {
-	l.tenant = nil
+	l.lastBorrower, l.tenant = l.tenant, nil
 	switch {
 	case l.state == closed:
 	case l.state == ready && (!l.Idle() || l.Listening() || l.spent && l.keepers == 0):
@@ -198,17 +204,6 @@ func (l *Link) Share() {
 	} else if l.state != closed {
 		l.use, l.lane, links.shared[PlainLane] = Shared, PlainLane, l
 	}
-}
-
-func (l *Link) makeSpare() {
-	links := l.group.at(l.Node)
-	if len(links.spare) == maxSpareLinks || l.spent {
-		l.Close()
-		return
-	}
-	l.Resume()
-	l.use, l.active, links.spare = Spare, l.group.pool.loop.Now(), append(links.spare, l)
-	l.group.pool.keepWatch()
 }
 
 // Retire sends new traffic to another link.
@@ -273,8 +268,10 @@ func (g *Group) forget(l *Link, wasReady bool) {
 	if l.use != Shared || !g.revocable() || errors.Is(l.err, errClosed) {
 		return
 	}
-	rejected := Rejection(l.err)
+	rejected, anchor := Rejection(l.err), g.anchorLink()
 	switch {
+	case anchor != nil && anchor.Ready():
+		return // a revocation closes that one too
 	case rejected != nil && rejected.Step == StepAuth:
 		// A link that is still open shows that the password has only been changed.
 		if !g.lostAt.IsZero() {
@@ -285,7 +282,7 @@ func (g *Group) forget(l *Link, wasReady bool) {
 		return
 	case wasReady:
 		g.lostAt, g.lostID = g.pool.loop.Now(), l.Server.ClientID
-		if errors.Is(l.err, ErrNotPrimary) || g.pool.routes.Cluster {
+		if errors.Is(l.err, ErrNotPrimary) || errors.Is(l.err, ErrSilent) || g.pool.routes.Cluster {
 			g.lostID = 0
 		}
 	default:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"syscall"
 
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/transport"
@@ -44,6 +45,11 @@ func Rejection(err error) *RejectedError {
 func IsLockedOut(err error) bool {
 	var rejected *RejectedError
 	return errors.As(err, &rejected) && slices.ContainsFunc([]string{"WRONGPASS", "NOAUTH", "ERR max number of clients"}, rejected.Reply.HasCode)
+}
+
+// IsOutOfDescriptors reports whether err means that the proxy, not Redis, has no room for a link.
+func IsOutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 var errWrongMode = errors.New("the server's mode is not the one that the proxy last saw")

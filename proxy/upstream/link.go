@@ -40,7 +40,8 @@ func (u Use) String() string { return [...]string{"shared", "dedicated", "spare"
 var (
 	errClosed     = errors.New("closed by the proxy")
 	errUnaskedFor = errors.New("the server sent a reply that nobody had asked for")
-	errSilent     = errors.New("no reply within timeouts.reply")
+	// ErrSilent closes a link whose server owes a reply and sends nothing.
+	ErrSilent = errors.New("no reply within timeouts.reply")
 	// ErrLost stands for a link that closed under a call.
 	ErrLost = errors.New("the connection to Redis closed")
 	// ErrNotPrimary closes the links to a node that has been replaced.
@@ -60,7 +61,9 @@ type Link struct {
 	use    Use
 	lane   Lane
 	tenant Tenant
-	err    error
+	// lastBorrower is the tenant that has returned a link which is now spare or retired, if any.
+	lastBorrower Tenant
+	err          error
 	// waiters are told once the link is ready, has drained or has failed.
 	waiters []func()
 
@@ -68,8 +71,8 @@ type Link struct {
 	scanner     resp.ReplyScanner
 	pushes      pushReader
 	// active is when it last got bytes, began to wait for some, or was put aside.
-	active  time.Time
-	readyAt time.Time
+	active          time.Time
+	opened, readyAt time.Time
 
 	paused   bool
 	name     string
@@ -310,6 +313,7 @@ func (l *Link) fail(cause error) {
 	wasReady := l.state == ready
 	l.state, l.err = closed, cause
 	if l.conn != nil {
+		l.group.pool.rememberClosed(l)
 		l.conn.Close()
 	}
 	l.group.forget(l, wasReady)

@@ -21,8 +21,6 @@ const (
 	watchInterval = 250 * time.Millisecond
 	// idleLinkTime is how long a spare link, or a group with no member, stays open.
 	idleLinkTime = 15 * time.Second
-	// spareNameTime is how long a spare link keeps its last client's name.
-	spareNameTime = time.Second
 	// maxEmptyGroups bounds the groups with no member. A server with no password accepts any.
 	maxEmptyGroups = 64
 	// demotionGrace is how long replies are awaited from a node that is no longer a primary.
@@ -44,6 +42,8 @@ type Host interface {
 	WrongMode(mode string)
 	// Failed reports a link that could not be opened, or was lost.
 	Failed(node topology.Node, cause error)
+	// CloseSparesOnEveryLoop asks for a later call of CloseSpares on every Pool.
+	CloseSparesOnEveryLoop(node topology.Node)
 }
 
 // Settings are the parts of the configuration that links follow.
@@ -64,6 +64,8 @@ type Pool struct {
 	groups   map[Identity]*Group
 	links    map[*Link]struct{}
 	backoffs map[topology.Node]time.Duration // of the nodes whose last dial failed
+	closed   []closedLink                    // oldest first
+	madeRoom time.Time
 	server   Server
 	watching bool
 	// delivering is the sink being called, which a panic leaves in doubt.
@@ -198,7 +200,7 @@ func (l *Link) noteError() {
 }
 
 func (p *Pool) open(g *Group, node topology.Node) *Link {
-	link := &Link{Node: node, User: g.User, group: g}
+	link := &Link{Node: node, User: g.User, group: g, opened: p.loop.Now()}
 	p.links[link] = struct{}{}
 	g.links++
 	if backoff := p.backoffs[node]; backoff > 0 {
@@ -230,13 +232,6 @@ func (p *Pool) ServerBefore(major, minor int) bool {
 	return p.server.Major > 0 && !p.server.AtLeast(major, minor)
 }
 
-// NoteServer learns the server's version from a reply to HELLO outside a handshake.
-func (p *Pool) NoteServer(hello resp.Value) {
-	if server := parseServer(hello); server.Major > 0 {
-		p.server = server
-	}
-}
-
 func (p *Pool) forget(link *Link, wasReady bool) {
 	delete(p.links, link)
 	switch {
@@ -244,6 +239,7 @@ func (p *Pool) forget(link *Link, wasReady bool) {
 	case !wasReady:
 		p.counters.FailedDials++
 		p.backoffs[link.Node] = min(max(2*p.backoffs[link.Node], firstBackoff), longestBackoff)
+		p.makeRoom(link)
 		p.host.Stale()
 		p.host.Failed(link.Node, link.err)
 	case link.use == Shared:
@@ -301,13 +297,14 @@ func (p *Pool) watch() {
 	p.watching = false
 	now := p.loop.Now()
 	for link := range p.links {
+		link.keepAlive(now)
 		quiet := now.Sub(link.active)
 		switch {
 		case link.first != nil && link.first.Patience == Prompt:
 			if limit := p.settings.ReplyTimeout; limit > 0 && quiet > limit && !link.paused {
-				link.fail(errSilent)
+				link.fail(ErrSilent)
 			}
-		case link.use == Spare && quiet > idleLinkTime:
+		case link.use == Spare && quiet > link.spareTime():
 			link.Close()
 		case link.use == Spare && quiet > spareNameTime && link.Ready():
 			link.SetName("")

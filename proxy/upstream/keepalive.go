@@ -1,0 +1,50 @@
+package upstream
+
+import (
+	"time"
+
+	"github.com/respguard/respguard/internal/resp"
+)
+
+// Redis closes a connection that has been idle for its `timeout` setting. A client
+// can depend on one link while its commands take another, so such a link gets a
+// request whenever it has been idle for longer than the client has. While the
+// clients are idle too nothing is sent, and Redis closes it as it would close them.
+
+// keepAliveAfter, with watchInterval, stays under the shortest timeout, which is 1 s.
+const keepAliveAfter = 500 * time.Millisecond
+
+// keepAliveRequest changes nothing, and no ACL can deny it, unlike PING.
+var keepAliveRequest = resp.Command("HELLO")
+
+// NoteActivity records that a member has sent something.
+func (g *Group) NoteActivity(now time.Time) {
+	g.active = now
+	g.pool.keepWatch()
+}
+
+// clientActive is when a client that depends on the link was last active, or the zero time.
+func (l *Link) clientActive() time.Time {
+	switch {
+	case l.tenant != nil:
+		return l.tenant.LastActive()
+	case l.keepers > 0, l == l.group.anchorLink():
+		return l.group.active
+	}
+	return time.Time{}
+}
+
+// keepAlive sends a keep-alive if one is due, and has the pool look again if one may become due.
+func (l *Link) keepAlive(now time.Time) {
+	pool := l.group.pool
+	switch {
+	case l.state != ready, l.doomed:
+	case l.first != nil && l.first.Patience != Prompt && l.group.anchorLink() != nil:
+		l.group.NoteActivity(now) // Redis does not count a blocked client as idle
+	case !l.Idle(), l.Listening(), !l.clientActive().After(l.active):
+	case now.Sub(l.active) < keepAliveAfter, l.tenant != nil && !l.tenant.AllowsKeepAlive():
+		pool.keepWatch()
+	default:
+		l.SendIgnoring(keepAliveRequest)
+	}
+}
