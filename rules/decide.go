@@ -70,6 +70,9 @@ func (r *Review) judgeByArguments(it *item, args [][]byte) {
 // overLimit applies a rule's action to a command other than a deletion.
 func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
+	if it.cost.low != unbounded {
+		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
+	}
 	cost := it.spec.Cost
 	switch {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:

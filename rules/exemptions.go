@@ -69,6 +69,7 @@ func (p *Policy) exempt(list []config.Exemption) error {
 		if len(named) == 0 {
 			return fmt.Errorf("exemption %d: there is no rule %q", e.position, cfg.Rule)
 		}
+		p.exemptions = append(p.exemptions, e)
 		for _, r := range named {
 			if e.raises(r) {
 				r.exemptions.add(e)

@@ -113,6 +113,91 @@ func TestRaisingALimitDoesNotLiftARuleThatHasNone(t *testing.T) {
 	}
 }
 
+func TestIneffectiveExemptionsSayWhy(t *testing.T) {
+	type e = config.Exemption
+	action := func(r func(*config.Rules) *config.Rule, a config.Action) func(*config.Rules) {
+		return func(set *config.Rules) { r(set).Action = a }
+	}
+	bigRead, bigDel := func(set *config.Rules) *config.Rule { return &set.BigRead }, func(set *config.Rules) *config.Rule { return &set.BigDel }
+	deny := func(set *config.Rules) { set.Denied.Commands = []string{"FLUSHALL", "CONFIG", "STRLEN"} }
+	network := netip.MustParsePrefix
+	for _, c := range []struct {
+		list   []e // the last is the one in question
+		change func(*config.Rules)
+		want   string // "" if it has an effect
+	}{
+		{list: []e{{Until: someTime}}, want: "ended at 2030-01-01"},
+		{list: []e{{Until: someTime.Add(time.Second)}}},
+		{list: []e{{Rule: "big_read", MaxElements: 10_000, MaxBytes: config.MiB}}, want: "big_read already allows 10000 elements and 16MiB"},
+		{list: []e{{Rule: "big_read", MaxElements: 10_001, MaxBytes: config.MiB}}},
+		{list: []e{{Key: "a", MaxElements: 5000}}, want: "big_value already allows 1MiB, and any number of elements"},
+		{list: []e{{Key: "a", MaxBytes: config.MiB}}}, // above big_del's
+		{list: []e{{Command: "HGETALL", MaxBytes: config.MiB}}, want: "nothing: rule big_read already allows"},
+		{list: []e{{Command: "KEYS", MaxElements: 1 << 30}}, want: "keys has no limit to raise"},
+		{list: []e{{Command: "LTRIM", MaxBytes: config.GiB}}, want: "judges LTRIM by its elements alone"},
+		{list: []e{{Rule: "big_del", MaxElements: 1 << 30}}, change: action(bigDel, config.Always), want: "no limit to raise under the action always"},
+		{list: []e{{Rule: "big_del"}}, change: action(bigDel, config.Always)},
+		{list: []e{{Rule: "big_read"}}, change: action(bigRead, config.Off), want: "big_read is off"},
+		{list: []e{{Rule: "big_read"}}, change: action(bigRead, config.Log)},
+		{list: []e{{Command: "GET"}}, want: "big_read does not judge GET"},
+		{list: []e{{Command: "SET"}}},
+		{list: []e{{Rule: "big_read", Command: "KEYS"}}, want: "big_read does not judge KEYS"},
+		{list: []e{{Command: "XREAD"}}, want: "big_read does not judge XREAD"},
+		{list: []e{{Command: "XREAD"}}, change: action(bigRead, config.Paginate)},
+		{list: []e{{Command: "KEYS", Key: "cache:*"}}},
+		{list: []e{{Rule: "denied"}}, want: "denied lists no command"},
+		{list: []e{{Command: "FLUSHALL", Key: "a"}}, change: deny, want: "commands that take none"},
+		{list: []e{{Command: "STRLEN", Key: "a"}}, change: deny},
+		{list: []e{{ClientName: "nightly export"}}, want: "no space"},
+		{list: []e{{Key: "a?"}, {Key: "a?"}}, want: "exemption 1 already allows as much"},
+		{list: []e{{Key: "cart:*"}, {Key: "cart:1*", User: "app", MaxElements: 1 << 30}}, want: "exemption 1 already allows as much"},
+		{list: []e{{Key: "cart:*", Until: someTime.Add(time.Hour)}, {Key: "cart:1"}}},
+		{list: []e{{Key: "cart:?", User: "app"}, {Key: "cart:*", User: "app", DB: new(0)}}},
+		{list: []e{{CIDR: network("10.0.0.0/8")}, {CIDR: network("10.0.0.0/16")}}, want: "exemption 1"},
+		{list: []e{{CIDR: network("10.0.0.0/16"), DB: new(0)}, {CIDR: network("10.0.0.0/8"), DB: new(0), User: "app"}}},
+		{list: []e{{Command: "CONFIG"}, {Command: "CONFIG GET"}}, change: deny, want: "exemption 1"},
+	} {
+		cfg := config.Default()
+		cfg.Exemptions = c.list
+		if c.change != nil {
+			c.change(&cfg.Rules)
+		}
+		p, err := Compile(cfg)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := p.IneffectiveExemptions(someTime)
+		if c.want == "" && len(got) > 0 || c.want != "" && (len(got) != 1 || got[0].Position != len(c.list) || !strings.Contains(got[0].Why, c.want)) {
+			t.Errorf("%+v: got %+v, want %q", c.list, got, c.want)
+		}
+	}
+}
+
+func TestRemovingIneffectiveExemptionsChangesNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	since, redundant := someTime.Add(-time.Hour), 0
+	for range 500 {
+		list := make([]config.Exemption, 1+random.IntN(40))
+		for i := range list {
+			list[i] = randomExemption(random)
+		}
+		all, kept := policyWith(t, list...), slices.Clone(list)
+		for _, e := range slices.Backward(all.IneffectiveExemptions(since)) {
+			kept = slices.Delete(kept, e.Position-1, e.Position)
+			redundant += strings.Count(e.Why, "as much")
+		}
+		few := policyWith(t, kept...)
+		for range 50 {
+			if u := randomUse(random); all.bigRead.allow(u).limits != few.bigRead.allow(u).limits {
+				t.Fatalf("key %q from %+v is judged differently under\n%+v and\n%+v", u.key, u.client, list, kept)
+			}
+		}
+	}
+	if redundant < 500 {
+		t.Errorf("only %d exemptions were found to be covered by others", redundant)
+	}
+}
+
 // BenchmarkExemptions shows that a look-up costs the same among few and many, whatever they differ in.
 func BenchmarkExemptions(b *testing.B) {
 	key := func(format string) func(int) config.Exemption {

@@ -9,6 +9,15 @@ func (s *byteSet) has(c byte) bool { return s[c/64]&(1<<(c%64)) != 0 }
 
 func (s *byteSet) add(c byte) { s[c/64] |= 1 << (c % 64) }
 
+// highest returns 0 for an empty set.
+func (s *byteSet) highest() byte {
+	c := byte(0xff)
+	for c > 0 && !s.has(c) {
+		c--
+	}
+	return c
+}
+
 func (s byteSet) inverse() byteSet { return byteSet{^s[0], ^s[1], ^s[2], ^s[3]} }
 
 func (s byteSet) union(t byteSet) byteSet {

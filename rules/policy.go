@@ -40,6 +40,7 @@ type Policy struct {
 	judges  [command.MaxID]*rule // the rule that judges its cost, if that is on
 
 	keys, bigRead, bigDel, bigValue, denied rule
+	exemptions                              []*exemption
 
 	observe         bool
 	big             limits // bytes is for a string

@@ -66,6 +66,7 @@ func (j *Judge) judgeOversized(p *Policy, spec *command.Spec, total, limit int64
 	if len(j.findings) == 0 {
 		j.findings = append(j.findings, largest)
 	}
+	j.verdict.Cost.Bytes = total
 	if p.bigValue.action == config.Block {
 		j.verdict.Action, j.verdict.Observe, j.verdict.Refusal = Refuse, p.observe, oversizedText(spec, limit)
 	}

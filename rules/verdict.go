@@ -52,6 +52,8 @@ type Verdict struct {
 	// key known to be big has none, and is only counted under Rule.
 	Findings []Finding
 	Rule     string
+	// Cost is set if the command is over a limit. The caller knows more about its pagination.
+	Cost Cost
 }
 
 // Edit replaces Drop arguments at index At by Insert. It is given in these terms

@@ -44,7 +44,7 @@ It exits with 3 if --fail-on is met, and with 1 if any proxy could not be read.`
 	flags.StringVar(&f.by, "by", "key", "a row for each key or pattern")
 	flags.IntVar(&f.limit, "limit", 50, "rows of the table; 0 for all")
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite or observed")
-	flags.BoolVar(&f.exemptions, "exemptions", false, "print the exemptions that would let through what was or would be blocked")
+	flags.BoolVar(&f.exemptions, "exemptions", false, "print the exemptions that would let through what the policy in force would refuse")
 	flags.StringVar(&f.token, "token", "", "the proxies' admin token (default $RESPGUARD_ADMIN_TOKEN)")
 	return cmd
 }
@@ -57,11 +57,10 @@ func (f *reportFlags) run(cmd *cobra.Command, addresses []string) error {
 	if len(addresses) == 0 {
 		addresses = []string{cmp.Or(os.Getenv("RESPGUARD_ADMIN"), config.Default().Admin)}
 	}
-	merged, err := hitreport.Fetch(cmd.Context(), addresses, cmp.Or(f.token, os.Getenv("RESPGUARD_ADMIN_TOKEN")))
+	merged, err := f.fetchAndPrint(cmd, addresses)
 	if merged == nil {
 		return err
 	}
-	err = errors.Join(err, f.print(cmd, merged))
 	for _, action := range failOn {
 		if n := merged.Count(action); n > 0 {
 			return report.ExitError{Code: report.ExitFound, Err: errors.Join(fmt.Errorf("hits with the action %s: %d", action, n), err)}
@@ -90,11 +89,26 @@ func (f *reportFlags) check(cmd *cobra.Command) (failOn []hits.Action, err error
 	return failOn, nil
 }
 
+// fetchAndPrint returns no report if no proxy could be read.
+func (f *reportFlags) fetchAndPrint(cmd *cobra.Command, addresses []string) (*hitreport.Report, error) {
+	token := cmp.Or(f.token, os.Getenv("RESPGUARD_ADMIN_TOKEN"))
+	if f.exemptions {
+		merged, refusals, err := hitreport.FetchRefusals(cmd.Context(), addresses, token)
+		if merged != nil {
+			err = errors.Join(err, refusals.WriteExemptions(cmd.OutOrStdout()))
+		}
+		return merged, err
+	}
+	merged, err := hitreport.Fetch(cmd.Context(), addresses, token)
+	if merged != nil {
+		err = errors.Join(err, f.print(cmd, merged))
+	}
+	return merged, err
+}
+
 func (f *reportFlags) print(cmd *cobra.Command, merged *hitreport.Report) error {
 	out, view := cmd.OutOrStdout(), hitreport.View{ByPattern: f.by == "pattern", Limit: f.limit}
 	switch {
-	case f.exemptions:
-		return merged.WriteExemptions(out)
 	case f.format == report.FormatJSON:
 		return report.WriteJSON(out, merged)
 	case f.format == report.FormatCSV:

@@ -21,7 +21,7 @@ func routes(o Options, door gate) http.Handler {
 	private.Handle("/{$}", dashboard())
 	private.Handle("/api/v1/keys", serveJSON(o.Hits.Snapshot))
 	private.Handle("/api/v1/stats", serveJSON(func() *stats { return readStats(o, started) }))
-	private.Handle("/api/v1/policy", serveJSON(func() *policy { return describePolicy(o.Config(), time.Now()) }))
+	private.Handle("/api/v1/policy", serveJSON(func() *Policy { return DescribePolicy(o.Config(), time.Now()) }))
 	if o.Pprof {
 		// Not cmdline: an address on the command line may hold a password.
 		private.HandleFunc("/debug/pprof/", pprof.Index)

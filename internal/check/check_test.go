@@ -168,6 +168,8 @@ mode: observe
 tls: {cert: %q, key: %q}
 exemptions:
   - {key: a, until: 2001-01-01, reason: "long \e[2Jago"}
+  - {rule: big_read, max_elements: 5000, reason: low}
+  - {cidr: 10.0.0.0/8, reason: office}
 `, pki.ServerCert, pki.ServerKey)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
@@ -188,7 +190,10 @@ exemptions:
 		return printed(t, &r)
 	}
 	now := time.Now()
-	expect(t, at(now), "is valid", "--mode beats it", "exemption 1 (long", "!\x1b", "ok tls", "0 failures, 2 warnings")
+	expect(t, at(now), "is valid", "--mode beats it", "exemption 1 (long", "!\x1b", "ok tls", "0 failures, 3 warnings",
+		"exemption 2 (low) changes nothing: rule big_read already allows 10000 elements and 16MiB")
+	cfg.Listen[0].Network = "unix"
+	expect(t, at(now), "exemption 3 (office) changes nothing: it names a network")
 	expect(t, at(now.AddDate(1, 0, -1)), "warn tls")
 	expect(t, at(now.AddDate(1, 0, 1)), "fail tls")
 	cfg.UpstreamTLS.CA = pki.ServerKey

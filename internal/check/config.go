@@ -3,9 +3,11 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/report"
@@ -18,7 +20,8 @@ const renewalMargin = 14 * 24 * time.Hour
 // Config reports on what loading cfg has left untested: its rules and the files that it names.
 // It uses no network. source is where cfg came from.
 func (r *Report) Config(cfg *config.Config, source *config.Source, now time.Time) {
-	if _, err := rules.Compile(cfg); err != nil {
+	policy, err := rules.Compile(cfg)
+	if err != nil {
 		r.add(Fail, "config", "%v", err)
 	} else if path := source.Path(); path != "" {
 		r.add(OK, "config", "%s is valid", path)
@@ -28,11 +31,14 @@ func (r *Report) Config(cfg *config.Config, source *config.Source, now time.Time
 	for _, note := range source.Notes() {
 		r.add(Warn, "config", "%s", note)
 	}
-	r.policy(cfg, now)
+	r.policy(cfg)
+	if policy != nil {
+		r.exemptions(cfg, policy, now)
+	}
 	r.certificates(cfg, now)
 }
 
-func (r *Report) policy(cfg *config.Config, now time.Time) {
+func (r *Report) policy(cfg *config.Config) {
 	set := cfg.Rules
 	denied := "none"
 	if len(set.Denied.Commands) > 0 {
@@ -42,10 +48,19 @@ func (r *Report) policy(cfg *config.Config, now time.Time) {
 	r.add(OK, "policy", "big_read: %s above %s or %v", set.BigRead.Action, report.Count(set.BigRead.MaxElements, "element"), set.BigRead.MaxBytes)
 	r.add(OK, "policy", "keys: %s; big_del: %s; big_value: %s above %v; denied: %s",
 		set.Keys.Action, set.BigDel.Action, set.BigValue.Action, set.BigValue.MaxBytes, denied)
-	for i, exemption := range cfg.Exemptions {
-		if !exemption.Until.IsZero() && !now.Before(exemption.Until) {
-			r.add(Warn, "policy", "exemption %d (%s) ended at %s", i+1, exemption.Reason, exemption.Until.Format(time.RFC3339)).
-				Fix = "remove it, or move its until"
+}
+
+func (r *Report) exemptions(cfg *config.Config, policy *rules.Policy, now time.Time) {
+	warn := func(position int, why, fix string) {
+		r.add(Warn, "policy", "exemption %d (%s) %s", position, cfg.Exemptions[position-1].Reason, why).Fix = fix
+	}
+	for _, e := range policy.IneffectiveExemptions(now) {
+		warn(e.Position, e.Why, e.Fix)
+	}
+	hasTCP := slices.ContainsFunc(cfg.Listen, func(a address.Address) bool { return a.Network != "unix" })
+	for i, e := range cfg.Exemptions {
+		if e.CIDR.IsValid() && !hasTCP {
+			warn(i+1, "changes nothing: it names a network, and the proxy listens only on Unix sockets", "match on user or client_name")
 		}
 	}
 }

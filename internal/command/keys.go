@@ -27,6 +27,9 @@ func (k keySpec) then(movable func([][]byte) keyRange) keySpec {
 
 func (k keySpec) isSingle() bool { return k.fixed == oneKey.fixed && k.movable == nil }
 
+// TakesKeys reports whether some form of the command names a key.
+func (s *Spec) TakesKeys() bool { return s.keys.fixed.first != 0 || s.keys.movable != nil }
+
 // FirstKey returns the index in args of the first key, or 0 if there is none.
 // Shard channels count as keys.
 func (s *Spec) FirstKey(args [][]byte) int {

@@ -13,7 +13,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/keyname"
 	"github.com/respguard/respguard/internal/report"
@@ -28,33 +27,37 @@ type scope struct {
 }
 
 // WriteExemptions prints, as a config file, the exemptions that would let through
-// every command that was or would be blocked. Each is as narrow as the hits allow,
-// but names no client or address, since those change from one deployment to the next.
-func (r *Report) WriteExemptions(w io.Writer) error {
+// every command of the refusals. Each is as narrow as the hits allow, but names
+// no client or address, since those change from one deployment to the next.
+func (r *Refusals) WriteExemptions(w io.Writer) error {
 	var list bytes.Buffer
 	written := map[scope]bool{}
-	for i := range r.Patterns {
-		e := &r.Patterns[i]
+	for i := range r.patterns {
+		e := &r.patterns[i]
 		for j := range e.Uses {
 			use := &e.Uses[j]
 			for _, user := range usersOf(use) {
-				if s := (scope{use.Rule, use.Command, keyGlob(e, use), user, e.DB}); use.Action.Refuses() && !written[s] {
+				if s := (scope{use.Rule, use.Command, keyGlob(e, use), user, e.DB}); !written[s] {
 					written[s] = true
 					s.write(&list, reason(use))
 				}
 			}
 		}
 	}
-	header := "# Nothing was or would be blocked.\nexemptions: []\n"
+	header := "# The policy in force would refuse none of the commands seen.\nexemptions: []\n"
 	if len(written) > 0 {
-		header = "# These let through what was or would be blocked up to " + r.Time.UTC().Format(time.RFC3339) + ".\n" +
+		header = "# These let through what the policy in force would refuse, of the commands seen up to " + r.time.UTC().Format(time.RFC3339) + ".\n" +
 			"# Each lets Redis stall again: narrow it with client_name, max_elements or until.\nexemptions:\n"
+	}
+	if r.estimated {
+		header = "# A proxy of the first release does not record what a command cost, or that it was inside MULTI.\n" +
+			"# Its hits were judged by their keys' sizes, and as if paginate could answer them.\n" + header
 	}
 	if _, err := io.WriteString(w, header+list.String()); err != nil {
 		return err
 	}
-	if n := r.unlistedRefusals(r.rows(View{ByPattern: true})); n > 0 {
-		return fmt.Errorf("the list may be incomplete: %s came too fast, or in too many patterns, for a proxy to list", english.Plural(int(n), "refusal", ""))
+	if r.unlisted > 0 {
+		return fmt.Errorf("the list may be incomplete: %s came too fast, or in too many patterns, for a proxy to list", english.Plural(int(r.unlisted), "refusal", ""))
 	}
 	return nil
 }
@@ -71,19 +74,14 @@ func (s scope) write(out *bytes.Buffer, reason string) {
 	fmt.Fprintf(out, "    db: %d\n    reason: %q\n", s.db, storable(reason))
 }
 
-// keyGlob returns a glob for every key of a pattern that a use touched: the key
-// itself if there was only one, and "" where no key can be matched.
+// keyGlob is globOf as a config file can hold it, or "" where no key can be matched.
 func keyGlob(e *hits.Entry, use *hits.Use) string {
 	// A command passes only if all its keys are exempt, and a hit names only the big ones.
-	specs := command.Named(use.Command)
-	oneKey := e.Kind == hits.KindKey && len(specs) == 1 && specs[0].Flags.Has(command.SingleKey)
+	oneKey := e.Kind == hits.KindKey && takesOneKey(use.Command)
 	if !oneKey && e.Kind != hits.KindGlob {
 		return ""
 	}
-	glob := keyname.Parse(e.Pattern)
-	if use.OnlyKey != nil {
-		glob = escapeGlob(keyname.Parse(*use.OnlyKey))
-	}
+	glob := globOf(e, use)
 	if glob != "" && strings.TrimSpace(glob) == "" {
 		glob = `\` + glob // a blank setting is an error
 	}

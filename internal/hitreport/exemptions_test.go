@@ -24,7 +24,7 @@ type printedPolicy struct {
 	judge *rules.Judge
 }
 
-func loadExemptions(t rapid.TB, dir string, r *Report) printedPolicy {
+func loadExemptions(t rapid.TB, dir string, r *Refusals) printedPolicy {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -60,7 +60,7 @@ func (p printedPolicy) exempts(user string, db int, words ...string) bool {
 func TestExemptionsAreNarrow(t *testing.T) {
 	keys, union, seen := refusal("user:*", "cron", ""), refusal("tags:1", "web", "shop"), refusal("page:1", "web", "shop")
 	keys.Rule, keys.Command, union.Command, seen.Action = "keys", "KEYS", "SUNION", hits.Observed
-	p := loadExemptions(t, t.TempDir(), reportOf(
+	p := loadExemptions(t, t.TempDir(), refusalsUnder(t, config.Default(),
 		refusal("cart:1", "web", "shop"), refusal("cart:2", "web", "shop"), refusal("odd[1]*", "web", "shop"), keys, union, seen))
 	for line, want := range map[string]bool{
 		"shop 0 HGETALL cart:3": true, "shop 0 HGETALL odd[1]*": true, "default 0 KEYS user:*": true, "shop 0 SUNION tags:1 small": true,
@@ -76,15 +76,15 @@ func TestExemptionsAreNarrow(t *testing.T) {
 }
 
 func TestNoRefusalsGiveAnEmptyList(t *testing.T) {
-	if p := loadExemptions(t, t.TempDir(), reportOf()); p.exempts("", 0, "KEYS", "*") {
+	if p := loadExemptions(t, t.TempDir(), refusalsUnder(t, config.Default())); p.exempts("", 0, "KEYS", "*") {
 		t.Errorf("KEYS passes under:\n%s", p.text)
 	}
 }
 
 func TestAnIncompleteListIsAnError(t *testing.T) {
-	r := reportOf(refusal("cart:1", "web", ""))
-	r.Totals[0].Hits += 5
-	if err := r.WriteExemptions(&bytes.Buffer{}); err == nil || !strings.Contains(err.Error(), "5 refusals") {
+	p := proxyUnder(t, config.Default(), refusal("cart:1", "web", ""))
+	p.hits.Totals[0].Hits += 5
+	if err := refusalsOf([]*proxy{p}).WriteExemptions(&bytes.Buffer{}); err == nil || !strings.Contains(err.Error(), "5 refusals") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -108,7 +108,7 @@ func TestExemptionsLoadAndMatchWhateverTheNames(t *testing.T) {
 			}
 			all = append(all, hit)
 		}
-		p := loadExemptions(t, dir, &Report{Snapshot: hits.Merge(snapshotOf(cfg, all[:len(all)/2]...), snapshotOf(cfg, all[len(all)/2:]...))})
+		p := loadExemptions(t, dir, refusalsOf([]*proxy{proxyUnder(t, cfg, all[:len(all)/2]...), proxyUnder(t, cfg, all[len(all)/2:]...)}))
 		for _, hit := range all {
 			if !p.exempts(hit.Client.User, hit.DB, hit.Command, string(hit.Key)) {
 				t.Fatalf("%s %q is not exempt under:\n%s", hit.Command, hit.Key, p.text)

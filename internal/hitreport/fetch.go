@@ -15,12 +15,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/respguard/respguard/internal/admin"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/keyname"
+	"github.com/respguard/respguard/rules"
 )
 
 const (
 	keysPath       = "/api/v1/keys"
+	policyPath     = "/api/v1/policy"
 	maxAnswerBytes = 256 << 20 // full tables are a few MiB
 	maxAtOnce      = 16
 	fetchTimeout   = 10 * time.Second
@@ -32,9 +35,45 @@ type Report struct {
 	*hits.Snapshot
 }
 
+// proxy is what was read from one admin server.
+type proxy struct {
+	address string
+	hits    *hits.Snapshot
+	policy  *rules.Policy // only if it was asked for
+}
+
 // Fetch reads every proxy. If some fail, it returns the sum of the others along
 // with an error; if all do, no report.
 func Fetch(ctx context.Context, addresses []string, token string) (*Report, error) {
+	proxies, err := fetchAll(ctx, addresses, token, fetchHits)
+	if len(proxies) == 0 {
+		return nil, err
+	}
+	return sum(proxies), err
+}
+
+// FetchRefusals is Fetch, and also judges each proxy's hits by the policy that it has now.
+func FetchRefusals(ctx context.Context, addresses []string, token string) (*Report, *Refusals, error) {
+	proxies, err := fetchAll(ctx, addresses, token, fetchHitsAndPolicy)
+	if len(proxies) == 0 {
+		return nil, nil, err
+	}
+	refusals := refusalsOf(proxies) // first, since the sum takes the hits over
+	return sum(proxies), refusals, err
+}
+
+func sum(proxies []*proxy) *Report {
+	r := &Report{}
+	var snapshots []*hits.Snapshot
+	for _, p := range proxies {
+		snapshots, r.Proxies = append(snapshots, p.hits), append(r.Proxies, p.address)
+	}
+	r.Snapshot = hits.Merge(snapshots...)
+	return r
+}
+
+// fetchAll returns the proxies that answered, each once.
+func fetchAll(ctx context.Context, addresses []string, token string, fetch func(context.Context, *url.URL, string) (*proxy, error)) ([]*proxy, error) {
 	urls := make([]*url.URL, len(addresses))
 	for i, address := range addresses {
 		var err error
@@ -42,13 +81,13 @@ func Fetch(ctx context.Context, addresses []string, token string) (*Report, erro
 			return nil, fmt.Errorf("admin address %d: %w", i+1, err)
 		}
 	}
-	snapshots, failures := make([]*hits.Snapshot, len(urls)), make([]error, len(urls))
+	proxies, failures := make([]*proxy, len(urls)), make([]error, len(urls))
 	var group errgroup.Group
 	group.SetLimit(maxAtOnce)
 	for i, u := range urls {
 		group.Go(func() error {
 			var err error
-			if snapshots[i], err = fetchOne(ctx, u, token); err != nil {
+			if proxies[i], err = fetch(ctx, u, token); err != nil {
 				failures[i] = fmt.Errorf("%s: %w", withoutLogin(u), err)
 			}
 			return nil
@@ -56,19 +95,15 @@ func Fetch(ctx context.Context, addresses []string, token string) (*Report, erro
 	}
 	_ = group.Wait() // the errors are in failures
 
-	r, seen := &Report{}, map[string]bool{}
-	var distinct []*hits.Snapshot
-	for i, s := range snapshots {
-		if s != nil && !seen[s.Instance] { // two names for one proxy must not double its counts
-			seen[s.Instance] = true
-			distinct, r.Proxies = append(distinct, s), append(r.Proxies, withoutLogin(urls[i]))
+	seen := map[string]bool{}
+	var distinct []*proxy
+	for _, p := range proxies {
+		if p != nil && !seen[p.hits.Instance] { // two names for one proxy must not double its counts
+			seen[p.hits.Instance] = true
+			distinct = append(distinct, p)
 		}
 	}
-	if len(distinct) == 0 {
-		return nil, errors.Join(failures...)
-	}
-	r.Snapshot = hits.Merge(distinct...)
-	return r, errors.Join(failures...)
+	return distinct, errors.Join(failures...)
 }
 
 // parseAdminURL takes host:port, or any URL of the admin server as it is copied
@@ -93,10 +128,36 @@ func withoutLogin(u *url.URL) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
-func fetchOne(ctx context.Context, u *url.URL, token string) (*hits.Snapshot, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, withoutLogin(u)+keysPath, http.NoBody)
+func fetchHits(ctx context.Context, u *url.URL, token string) (*proxy, error) {
+	var s hits.Snapshot
+	if err := get(ctx, u, keysPath, token, &s); err != nil {
+		return nil, err
+	}
+	if s.Instance == "" {
+		return nil, errors.New("this is not a respguard admin server")
+	}
+	return &proxy{address: withoutLogin(u), hits: &s}, nil
+}
+
+func fetchHitsAndPolicy(ctx context.Context, u *url.URL, token string) (*proxy, error) {
+	p, err := fetchHits(ctx, u, token)
 	if err != nil {
 		return nil, err
+	}
+	var policy admin.Policy
+	if err = get(ctx, u, policyPath, token, &policy); err == nil {
+		p.policy, err = rules.Compile(policy.Config(p.hits.Redacted))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading its policy: %w", err)
+	}
+	return p, nil
+}
+
+func get(ctx context.Context, u *url.URL, path, token string, answer any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, withoutLogin(u)+path, http.NoBody)
+	if err != nil {
+		return err
 	}
 	if password, ok := u.User.Password(); ok {
 		token = password
@@ -110,29 +171,25 @@ func fetchOne(ctx context.Context, u *url.URL, token string) (*hits.Snapshot, er
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("no admin server answers: %w", errors.Unwrap(err))
+		return fmt.Errorf("no admin server answers: %w", errors.Unwrap(err))
 	}
 	defer func() { _ = response.Body.Close() }()
-	return decode(response)
+	return decode(response, answer)
 }
 
-func decode(response *http.Response) (*hits.Snapshot, error) {
+func decode(response *http.Response, answer any) error {
 	if response.StatusCode == http.StatusUnauthorized {
-		return nil, errors.New("the admin token is missing or wrong: set RESPGUARD_ADMIN_TOKEN")
+		return errors.New("the admin token is missing or wrong: set RESPGUARD_ADMIN_TOKEN")
 	}
 	if response.StatusCode != http.StatusOK {
 		start, _ := io.ReadAll(io.LimitReader(response.Body, 120))
 		line, _, _ := strings.Cut(string(start), "\n")
-		return nil, fmt.Errorf("HTTP %d: %s", response.StatusCode, keyname.Printable(line))
+		return fmt.Errorf("HTTP %d: %s", response.StatusCode, keyname.Printable(line))
 	}
-	var s hits.Snapshot
-	if err := json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxAnswerBytes)).Decode(&s); err != nil {
-		return nil, fmt.Errorf("this is not a respguard admin server, or its answer is damaged: %w", err)
+	if err := json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxAnswerBytes)).Decode(answer); err != nil {
+		return fmt.Errorf("this is not a respguard admin server, or its answer is damaged: %w", err)
 	}
-	if s.Instance == "" {
-		return nil, errors.New("this is not a respguard admin server")
-	}
-	return &s, nil
+	return nil
 }
 
 // Count returns the exact number of hits with an action.

@@ -14,12 +14,13 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/hits"
+	"github.com/respguard/respguard/rules"
 )
 
 func refusal(key, client, user string) hits.Hit {
 	return hits.Hit{
 		Action: hits.WouldBlock, Rule: "big_read", Command: "HGETALL", Key: []byte(key), Type: "hash", Elements: 20000,
-		Client: hits.Client{Addr: "10.0.0.7:4000", Name: client, User: user},
+		Client: hits.Client{Addr: "10.0.0.7:4000", Name: client, User: user}, Cost: rules.Cost{Elements: 20000},
 	}
 }
 

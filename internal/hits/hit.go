@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/respguard/respguard/rules"
 )
 
 // Action is what the proxy did about a hit.
@@ -94,4 +96,5 @@ type Hit struct {
 	JSON     bool   // the value looks like JSON
 	Shard    string // the node's address, on a Cluster
 	Client   Client
+	Cost     rules.Cost // unless it was only observed
 }

@@ -126,6 +126,11 @@ func (u *Use) merge(other *Use) {
 	u.Hits += other.Hits
 	u.Served += other.Served
 	u.Elements, u.Bytes = max(u.Elements, other.Elements), max(u.Bytes, other.Bytes)
+	if u.Cost != nil && other.Cost != nil {
+		u.Cost = new(u.Cost.Max(*other.Cost))
+	} else {
+		u.Cost = nil
+	}
 	if u.OnlyKey != nil && (other.OnlyKey == nil || *other.OnlyKey != *u.OnlyKey) {
 		u.OnlyKey = nil
 	}

@@ -5,6 +5,8 @@ import (
 	"net"
 	"strings"
 	"time"
+
+	"github.com/respguard/respguard/rules"
 )
 
 // Limits of one record.
@@ -59,7 +61,8 @@ type useID struct {
 type use struct {
 	hits            uint64
 	served          int64
-	elements, bytes int64  // the largest seen
+	elements, bytes int64 // the largest seen
+	cost            rules.Cost
 	key             string // the first seen
 	manyKeys        bool
 	senders         top[senderID, sender]
@@ -95,6 +98,7 @@ func (rec *record) add(r *row, host string, now time.Time) {
 	u.hits += r.count
 	u.served += r.Served
 	u.elements, u.bytes = max(u.elements, r.Elements), max(u.bytes, r.Bytes)
+	u.cost = u.cost.Max(r.Cost)
 
 	s := u.senders.count(senderID{r.Client.Name, r.Client.Library, r.Client.User}, r.count, maxSenders)
 	s.hits += r.count

@@ -7,6 +7,7 @@ import (
 
 	"github.com/respguard/respguard/internal/advice"
 	"github.com/respguard/respguard/internal/keyname"
+	"github.com/respguard/respguard/rules"
 )
 
 // Snapshot is what a recorder knows, as /api/v1/keys gives it. Names are in
@@ -66,6 +67,8 @@ type Use struct {
 	Bytes    int64    `json:"bytes"`
 	OnlyKey  *string  `json:"only_key,omitempty"` // in a pattern, if all the hits were on one key
 	Clients  []Sender `json:"clients"`
+	// Cost is the worst of any hit. Observed hits have none, nor have those of the first release.
+	Cost *rules.Cost `json:"cost,omitempty"`
 }
 
 // Sender is an application: the clients that share a name, library and user.
@@ -131,6 +134,9 @@ func (r *Recorder) entry(rec *record, isPattern bool, now time.Time) Entry {
 		shown := Use{Label: id.Label, Command: id.command, Hits: u.hits, Served: u.served, Elements: u.elements, Bytes: u.bytes, Clients: u.clients()}
 		if isPattern && !u.manyKeys && !r.names.redact {
 			shown.OnlyKey = new(keyname.Text(u.key))
+		}
+		if id.Action != Observed {
+			shown.Cost = new(u.cost)
 		}
 		e.Uses = append(e.Uses, shown)
 	}

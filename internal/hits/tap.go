@@ -152,6 +152,7 @@ func (l *lane) add(h *Hit, key []byte, slot uint64) bool {
 		r.count++
 		r.Served += h.Served
 		r.Elements, r.Bytes = max(r.Elements, h.Elements), max(r.Bytes, h.Bytes)
+		r.Cost = r.Cost.Max(h.Cost)
 		return true
 	}
 	if len(l.rows) == maxBatchRows || len(l.keys)+len(key) > maxBatchKeyBytes {

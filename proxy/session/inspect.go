@@ -99,7 +99,7 @@ func (b *batch) inspectBig(spec *command.Spec, args [][]byte, shape *resp.Shape)
 		} else if len(findings) > 1 || len(shape.Parts) > 0 && spec.Flags.Has(command.ReplyPerKey) {
 			served = findings[i].Bytes
 		}
-		s.recordOne(hits.Observed, spec, &findings[i], b.db, served)
+		s.recordOne(hits.Observed, spec, &findings[i], b.db, served, rules.Cost{})
 	}
 }
 
@@ -111,19 +111,26 @@ func (s *Session) record(action hits.Action, spec *command.Spec, verdict *rules.
 	if len(verdict.Findings) == 0 {
 		s.hub.hits.Count(verdict.Rule, action)
 	}
-	s.recordAll(action, spec, verdict.Findings)
+	cost := verdict.Cost
+	cost.Unpageable = s.txn != nil || s.needs&(needTracking|needTunnel) != 0
+	if action.Refuses() && verdict.Action == rules.Paginate {
+		cost.PaginateFailedAt = verdict.Page.MaxBytes
+	}
+	for i := range verdict.Findings {
+		s.recordOne(action, spec, &verdict.Findings[i], s.currentDB(), 0, cost)
+	}
 }
 
 func (s *Session) recordAll(action hits.Action, spec *command.Spec, findings []rules.Finding) {
 	for i := range findings {
-		s.recordOne(action, spec, &findings[i], s.currentDB(), 0)
+		s.recordOne(action, spec, &findings[i], s.currentDB(), 0, rules.Cost{})
 	}
 }
 
-func (s *Session) recordOne(action hits.Action, spec *command.Spec, f *rules.Finding, db int, served int64) {
+func (s *Session) recordOne(action hits.Action, spec *command.Spec, f *rules.Finding, db int, served int64, cost rules.Cost) {
 	hit := hits.Hit{
 		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, DB: db,
-		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON, Served: served,
+		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON, Served: served, Cost: cost,
 		Client: hits.Client{Addr: s.peer(), Name: s.shortName(), Library: s.library, User: s.group.User},
 	}
 	if routes := s.hub.links.Routes(); routes.Cluster && !spec.Flags.Has(command.Script) && spec.Spread <= command.SpreadSplitSum {

@@ -3,6 +3,8 @@ package observe
 import (
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -78,4 +80,43 @@ func TestPrintedExemptionsLetTodaysTrafficThrough(t *testing.T) {
 	expect(t, conn, "-BIGKEY", "HGETALL", "untouched")
 	expect(t, conn, "-BIGKEY", "KEYS", "*")
 	expect(t, conn, "-BIGKEY", "SET", "other", value)
+}
+
+func TestExemptionsFollowAChangeOfPolicy(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{Config: "mode: observe\nrules: {big_read: {max_elements: 100}}"})
+	direct, conn := redistest.Dial(t, server.Addr), proxy.Dial()
+	for key, length := range map[string]int{"plain": 200, "queued": 200, "long": 2000} {
+		fill(t, direct, "HSET", key, length)
+	}
+	fill(t, direct, "RPUSH", "list", 2000)
+	harness.Must(t, conn, "HGETALL plain ; HGETALL long ; KEYS * ; LRANGE list 0 149 ; MULTI ; HGETALL queued ; EXEC")
+
+	expectKeys := func(want ...string) (printed string) {
+		t.Helper()
+		printed = harness.Run(t, "report", proxy.Admin, "--exemptions").Stdout
+		equal(t, "exemptions in:\n"+printed, strings.Count(printed, "- rule:"), len(want))
+		for _, key := range want {
+			contains(t, printed, "key: "+strconv.Quote(key))
+		}
+		return printed
+	}
+	paginate := func(maxElements int, pageBytes, more string) {
+		t.Helper()
+		_, before := proxy.Get("/api/v1/policy")
+		proxy.Reload(fmt.Sprintf("rules: {keys: {action: paginate}, big_read: {action: paginate, max_elements: %d}, paginate_max_bytes: %s}\n%s", maxElements, pageBytes, more))
+		harness.Eventually(t, "the policy is in force", func() bool {
+			_, now := proxy.Get("/api/v1/policy")
+			return now != before
+		})
+	}
+	expectKeys("plain", "long", `\*`, "list", "queued")
+	paginate(100, "1MiB", "")
+	expectKeys("list", "queued")
+	paginate(150, "70KiB", "") // the range fits, though its list does not
+	expect(t, conn, "-BIGKEY", "HGETALL", "long")
+	expectKeys("long", "queued")
+	paginate(150, "1MiB", "")
+	paginate(150, "1MiB", expectKeys("queued"))
+	expectKeys()
 }

@@ -1,0 +1,73 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+)
+
+// unnamed stands for any text at all. It is not UTF-8, so no config can spell it,
+// and a glob can match it only with a wildcard.
+const unnamed = "\xff"
+
+// eachCovering calls found for the exemptions that apply to every command that
+// narrow matches. It may miss one where either glob has a ? or a class.
+func (x *exemptionIndex) eachCovering(narrow *exemption, now time.Time, found func(*exemption)) {
+	key, name := exampleOf(narrow.Key), exampleOf(narrow.ClientName)
+	u := use{key: []byte(key), hasKey: narrow.Key != "", db: -1, now: now, client: &Client{User: unnamed, Name: name, Addr: narrow.CIDR.Addr()}}
+	if narrow.User != "" {
+		u.client.User = narrow.User
+	}
+	if narrow.DB != nil {
+		u.db = *narrow.DB
+	}
+	u.spec = &command.Spec{ID: command.MaxID} // one that no exemption names
+	if narrow.commands != nil {
+		u.spec = narrow.commands[0]
+	}
+	// Whatever covers narrow matches this example of it. The reverse is left to check.
+	x.match(&u, func(e *exemption) {
+		if globCovers(e.Key, narrow.Key) && globCovers(e.ClientName, narrow.ClientName) &&
+			e.CIDR.Bits() <= narrow.CIDR.Bits() && (e.commands == nil || len(e.commands) >= len(narrow.commands)) {
+			found(e)
+		}
+	})
+}
+
+// exampleOf returns a text that the pattern matches, with unnamed for each
+// wildcard that takes it.
+func exampleOf(pattern string) string {
+	if pattern == "" {
+		return unnamed
+	}
+	var example []byte
+	for _, part := range parseGlob(pattern) {
+		switch {
+		case part.literal != "":
+			example = append(example, part.literal...)
+		case part.star:
+			example = append(example, unnamed...)
+		default:
+			example = append(example, part.class.highest())
+		}
+	}
+	return string(example)
+}
+
+// globCovers is for a wide glob that has matched the example of a narrow one. What
+// stars took there, they take in any other text too. But a class may have taken
+// the place of a star, and a literal that of one byte of a class.
+func globCovers(wide, narrow string) bool {
+	wideParts, narrowParts := parseGlob(wide), parseGlob(narrow)
+	isWildcard := func(part globPart) bool { return part.literal == "" }
+	isClass := func(part globPart) bool { return isWildcard(part) && !part.star }
+	isNarrowClass := func(part globPart) bool { return isClass(part) && !part.class.has(unnamed[0]) }
+	switch {
+	case !slices.ContainsFunc(wideParts, func(part globPart) bool { return !part.star }), slices.Equal(wideParts, narrowParts):
+		return true
+	case narrow != "" && !slices.ContainsFunc(narrowParts, isWildcard):
+		return true
+	}
+	return !slices.ContainsFunc(wideParts, isClass) && !slices.ContainsFunc(narrowParts, isNarrowClass)
+}

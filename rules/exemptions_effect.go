@@ -1,0 +1,121 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/config"
+)
+
+// Ineffective is an exemption that can change no verdict.
+type Ineffective struct {
+	Position int // in the config, from 1
+	// Why continues a sentence about the exemption, and Fix says what to do.
+	Why, Fix string
+}
+
+// IneffectiveExemptions lists the exemptions that could all be removed with no change from now on.
+func (p *Policy) IneffectiveExemptions(now time.Time) (list []Ineffective) {
+	for _, e := range p.exemptions {
+		if e.hasEnded(now) {
+			list = append(list, Ineffective{e.position, "ended at " + e.Until.Format(time.RFC3339), "remove it, or move its until"})
+		} else if why := p.whyIneffective(e, now); why != "" {
+			list = append(list, Ineffective{e.position, "changes nothing: " + why, "correct it, or remove it"})
+		}
+	}
+	return list
+}
+
+// whyIneffective returns "" if e can change what some rule does.
+func (p *Policy) whyIneffective(e *exemption, now time.Time) string {
+	if strings.Contains(exampleOf(e.ClientName), " ") {
+		return "Redis allows no space in a client's name"
+	}
+	var reasons, unconcerned []string
+	for _, r := range p.rulesNamed(e.Rule) {
+		specs, why := p.commandsReached(r, e)
+		if why != "" {
+			unconcerned = append(unconcerned, why)
+			continue
+		}
+		if why = r.whyNoHigher(e, specs); why == "" {
+			why = r.whyRedundant(e, now)
+		}
+		if why == "" {
+			return ""
+		}
+		reasons = append(reasons, why)
+	}
+	// Of an exemption for every rule, say only what holds for those that it concerns.
+	if len(reasons) == 0 {
+		reasons = unconcerned
+	}
+	return strings.Join(slices.Compact(reasons), "; ")
+}
+
+// commandsReached returns the commands that r judges and e can match, or why there are none.
+func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, why string) {
+	if !r.isOn() {
+		return nil, fmt.Sprintf("rule %s is off", r.name)
+	}
+	if specs = e.commands; specs == nil {
+		specs = command.All()
+	}
+	specs = slices.DeleteFunc(slices.Clone(specs), func(spec *command.Spec) bool { return !p.appliesTo(r, spec) })
+	switch {
+	case len(specs) == 0 && e.Command == "":
+		return nil, fmt.Sprintf("rule %s lists no command", r.name)
+	case len(specs) == 0:
+		return nil, fmt.Sprintf("rule %s does not judge %s", r.name, e.Command)
+	case e.Key != "" && r == &p.denied && !slices.ContainsFunc(specs, (*command.Spec).TakesKeys):
+		// The other rules judge only commands with a key, or with a pattern that stands for one.
+		return nil, fmt.Sprintf("it names a key, and rule %s would apply it only to commands that take none", r.name)
+	}
+	return specs, ""
+}
+
+// appliesTo reports whether r consults its exemptions about the command.
+func (p *Policy) appliesTo(r *rule, spec *command.Spec) bool {
+	return p.judges[spec.ID] == r || (r == &p.denied && p.denies[spec.ID]) || (r == &p.bigValue && spec.StoresValues())
+}
+
+// whyNoHigher returns "" if e lifts r, or raises a limit that one of the commands is held to.
+func (r *rule) whyNoHigher(e *exemption, specs []*command.Spec) string {
+	hasByteLimit := func(spec *command.Spec) bool {
+		return r.name != config.RuleBigRead || (spec.Cost.Class != command.CostlyWork && spec.Cost.Class != command.StreamTail)
+	}
+	switch {
+	case e.limits == noLimits:
+		return ""
+	case r.limits == (limits{}) || r.action == config.Always:
+		return fmt.Sprintf("rule %s has no limit to raise under the action %s", r.name, r.action)
+	case e.limits.elements > r.limits.elements:
+		return ""
+	case e.limits.bytes > r.limits.bytes && slices.ContainsFunc(specs, hasByteLimit):
+		return ""
+	case e.limits.bytes > r.limits.bytes:
+		return fmt.Sprintf("rule %s judges %s by its elements alone", r.name, e.Command)
+	case r.limits.elements == unbounded:
+		return fmt.Sprintf("rule %s already allows %v, and any number of elements", r.name, config.Size(r.limits.bytes))
+	}
+	return fmt.Sprintf("rule %s already allows %d elements and %v", r.name, r.limits.elements, config.Size(r.limits.bytes))
+}
+
+// whyRedundant returns "" unless another exemption allows all that e does.
+func (r *rule) whyRedundant(e *exemption, now time.Time) (why string) {
+	r.exemptions.eachCovering(e, now, func(other *exemption) {
+		// Two that cover each other must not both be called needless, so only the later one is.
+		if other.outdoes(e) && other != e && (other.position < e.position || !r.isCoveredBy(other, e, now)) {
+			why = fmt.Sprintf("exemption %d already allows as much", other.position)
+		}
+	})
+	return why
+}
+
+func (r *rule) isCoveredBy(narrow, wide *exemption, now time.Time) (covered bool) {
+	r.exemptions.eachCovering(narrow, now, func(e *exemption) { covered = covered || (e == wide && e.outdoes(narrow)) })
+	return covered
+}
