@@ -27,7 +27,7 @@ func TestALaterWriteIsNotUndoneByARedirectedRequest(t *testing.T) {
 		"MSET":        `MSET {a}moved old {a}stays old`,
 		"split MSET":  `MSET {a}moved old b old {a}stays old`,
 	} {
-		harness.Must(t, redistest.Dial(t, m.to.Addr), `FLUSHALL`)
+		harness.Must(t, redistest.Dial(t, m.to.Addr), `FLUSHALL ; ASKING ; SET {a}moved 0`)
 		harness.Must(t, redistest.Dial(t, m.from.Addr), fmt.Sprintf(
 			`CLUSTER SETSLOT %[1]d STABLE ; SET {a}stays 0 ; CLUSTER SETSLOT %[1]d MIGRATING %[2]s`, m.slot, do(t, m.to, "CLUSTER", "MYID")))
 		proxy := harness.Start(t, harness.Options{Upstream: m.from.Addr})
@@ -52,7 +52,7 @@ func TestALaterWriteIsNotUndoneByARedirectedRequest(t *testing.T) {
 		if last := len(replies) - 1; !strings.HasPrefix(replies[last-1], "-TRYAGAIN") || replies[last] != bulk("0") {
 			t.Errorf("%s: got %q", name, replies)
 		}
-		harness.Expect(t, c, `GET {a}stays ; EXISTS {a}moved`, bulk("new"), ":0")
+		harness.Expect(t, c, `GET {a}stays ; GET {a}moved`, bulk("new"), bulk("0"))
 	}
 }
 
