@@ -17,6 +17,8 @@ import (
 const (
 	// directWriteBytes is the size from which a system call costs less than a copy.
 	directWriteBytes = 16 << 10
+	// sendTurnBytes is how much one socket sends before the others get a turn.
+	sendTurnBytes = 2 << 20
 	// relayLeadBytes is how much is read, and so copied, to find the start of a value that may be relayed.
 	relayLeadBytes = 4 << 10
 	// lingerTime is how long a closed client's input is read and dropped. Closing
@@ -197,6 +199,21 @@ func (s *socket) Write(p []byte) {
 	}
 }
 
+func (s *socket) Transfer(q *buffer.Queue) {
+	pool := &s.loop.buffers
+	switch {
+	case s.writes == writeEnded:
+		q.Reset(pool)
+		return
+	case s.tls != nil:
+		q.MoveTo(pool, &s.tls.pending)
+	default:
+		s.loop.loan.repay()
+		q.MoveTo(pool, &s.out)
+	}
+	s.queueFlush()
+}
+
 func (s *socket) writeDirectly(p []byte) {
 	// An error leaves n at 0, and comes again in send.
 	if n, _ := transmit(s.attachment.FD, p); n < len(p) {
@@ -235,19 +252,17 @@ func (s *socket) Buffered() int {
 }
 
 func (s *socket) flush() {
-	if s.tls != nil {
-		s.tls.encryptPending()
-	}
 	if s.writes == writable {
 		s.send()
 	}
 }
 
-// send writes until nothing is left or the kernel is full.
+// send writes until nothing is left, the kernel is full or its turn is over.
 func (s *socket) send() {
 	l := s.loop
 	var err error
-	for s.out.Len() > 0 && err == nil {
+	sent := 0
+	for s.encryptMore(); s.out.Len() > 0 && err == nil && sent < sendTurnBytes; s.encryptMore() {
 		var n int
 		if first := s.out.First(); len(first) == s.out.Len() {
 			n, err = transmitSome(s.attachment.FD, first, s.moreFollows)
@@ -256,6 +271,7 @@ func (s *socket) send() {
 			clear(l.pieces[:cap(l.pieces)])
 		}
 		s.out.Discard(&l.buffers, n)
+		sent += n
 	}
 	s.moreFollows = false
 
@@ -265,6 +281,9 @@ func (s *socket) send() {
 		if s.writes == writable {
 			s.writes, err = waitsForRoom, l.poller.ModReadWrite(&s.attachment, true)
 		}
+	case err == nil && s.out.Len() > 0:
+		// Asking again makes the poller report a socket that has room already.
+		s.writes, err = waitsForRoom, l.poller.ModReadWrite(&s.attachment, true)
 	case err == nil && s.writes == waitsForRoom:
 		s.writes, err = writable, l.poller.ModRead(&s.attachment, true)
 	}
@@ -275,6 +294,13 @@ func (s *socket) send() {
 		defer s.recoverHandler()
 		s.backedUp = s.out.Len() > 0
 		s.handler.OnDrained()
+	}
+}
+
+// encryptMore keeps a little ahead of the kernel, so that a large write is not encrypted in one go.
+func (s *socket) encryptMore() {
+	for s.tls != nil && s.tls.pending.Len() > 0 && s.out.Len() < readBytes {
+		s.tls.encryptFirst()
 	}
 }
 

@@ -85,12 +85,18 @@ func (t *tlsLayer) decrypt(records []byte) error {
 }
 
 func (t *tlsLayer) write(p []byte) {
-	if len(p) < directWriteBytes {
+	if len(p) < directWriteBytes || t.pending.Len() > readBytes {
 		t.pending.Write(&t.records.socket.loop.buffers, p)
 		return
 	}
 	t.encryptPending()
 	t.encrypt(p)
+}
+
+func (t *tlsLayer) encryptFirst() {
+	first := t.pending.First()
+	t.encrypt(first)
+	t.pending.Discard(&t.records.socket.loop.buffers, len(first))
 }
 
 func (t *tlsLayer) encryptPending() { t.pending.Drain(&t.records.socket.loop.buffers, t.encrypt) }

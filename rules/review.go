@@ -141,7 +141,7 @@ func (r *Review) Add(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	switch spec.Role {
-	case command.RolePlain:
+	case command.RolePlain, command.RoleWatch, command.RoleUnwatch:
 	case command.RoleMulti, command.RoleExec:
 		r.inMulti = spec.Role == command.RoleMulti
 	case command.RoleSelect:

@@ -9,6 +9,10 @@ const (
 	smallestShift = 7  // 128 bytes
 	largestShift  = 20 // larger slices are not reused
 	maxSpareBytes = 32 << 20
+
+	// MaxReusedBytes is the capacity above which a slice that is put back is left
+	// to the garbage collector, so that others may still share it.
+	MaxReusedBytes = 1 << largestShift
 )
 
 // Pool reuses byte slices on one event loop. It is not locked.
@@ -18,8 +22,17 @@ type Pool struct {
 	inUse      int
 }
 
-// InUse is the capacity of the slices that have not been put back.
+// InUse is the capacity of the slices that have not been put back, and what has been charged.
 func (p *Pool) InUse() int { return p.inUse }
+
+// Charge counts memory from elsewhere as in use, or with a negative n no longer.
+func (p *Pool) Charge(n int) { p.inUse += n }
+
+// Adopt treats a slice of more than MaxReusedBytes as if Append had returned it.
+func (p *Pool) Adopt(b []byte) []byte {
+	p.inUse += cap(b)
+	return b
+}
 
 // Spare is the capacity of the slices kept for reuse.
 func (p *Pool) Spare() int { return p.spareBytes }

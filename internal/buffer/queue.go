@@ -1,11 +1,21 @@
 package buffer
 
-const chunkBytes = 64 << 10
+import (
+	"bytes"
+	"slices"
+)
+
+const (
+	chunkBytes = 64 << 10
+	// sharedChunkBytes cuts a shared slice, so that no one write to a socket takes long.
+	sharedChunkBytes = 256 << 10
+)
 
 // Queue is a FIFO of bytes in chunks, so that it never copies much to grow.
 // The zero value is empty.
 type Queue struct {
-	full  [][]byte // the chunks before tail
+	// full holds the chunks before tail. One longer than chunkBytes is shared, and not the pool's.
+	full  [][]byte
 	tail  []byte
 	taken int // bytes discarded from the first chunk
 	size  int
@@ -25,12 +35,55 @@ func (q *Queue) Write(pool *Pool, data []byte) {
 	q.tail = pool.Append(q.tail, data)
 }
 
+// Share is Write without the copy, for data that will never change again. The pool does not count it.
+func (q *Queue) Share(pool *Pool, data []byte) {
+	for piece := range slices.Chunk(data, sharedChunkBytes) {
+		if len(piece) > chunkBytes {
+			q.addChunk(piece)
+		} else {
+			q.Write(pool, piece)
+		}
+	}
+}
+
+func (q *Queue) addChunk(chunk []byte) {
+	if q.tail != nil {
+		q.full, q.tail = append(q.full, q.tail), nil
+	}
+	q.full = append(q.full, chunk)
+	q.size += len(chunk)
+}
+
+// MoveTo empties the queue into another. It copies at most its first and last chunk.
+func (q *Queue) MoveTo(pool *Pool, to *Queue) {
+	if q.taken > 0 {
+		first := q.First()
+		to.Write(pool, first)
+		q.Discard(pool, len(first))
+	}
+	for _, chunk := range q.full {
+		to.addChunk(chunk)
+	}
+	to.Write(pool, q.tail)
+	pool.Put(q.tail)
+	*q = Queue{}
+}
+
 // First returns the bytes at the front that lie in one piece.
 func (q *Queue) First() []byte {
 	if len(q.full) > 0 {
 		return q.full[0][q.taken:]
 	}
 	return q.tail[q.taken:]
+}
+
+// At returns the bytes from offset on that lie in one piece. It is for a queue
+// that has only been written to.
+func (q *Queue) At(offset int) []byte {
+	if chunk := offset / chunkBytes; chunk < len(q.full) {
+		return q.full[chunk][offset%chunkBytes:]
+	}
+	return q.tail[offset-len(q.full)*chunkBytes:]
 }
 
 // Pieces fills dst, up to its capacity, with the bytes at the front.
@@ -43,13 +96,37 @@ func (q *Queue) Pieces(dst [][]byte) [][]byte {
 	return dst
 }
 
+// Concat returns a copy of all the bytes, with room for spare more. It needs no
+// pool and changes nothing, so it can run off the loop.
+func (q *Queue) Concat(spare int) []byte {
+	if q.size == 0 {
+		return make([]byte, 0, spare)
+	}
+	// Unlike make, Join does not first clear what it is about to fill.
+	pieces := append(q.Pieces(make([][]byte, 0, len(q.full)+2)), make([]byte, spare))
+	return bytes.Join(pieces, nil)[:q.size]
+}
+
+// Take empties the queue into one slice from the pool.
+func (q *Queue) Take(pool *Pool) (all []byte) {
+	if len(q.full) == 0 && q.taken == 0 {
+		all, *q = q.tail, Queue{}
+		return all
+	}
+	all = pool.get(q.size)
+	q.Drain(pool, func(piece []byte) { all = append(all, piece...) })
+	return all
+}
+
 // Discard drops n bytes from the front.
 func (q *Queue) Discard(pool *Pool, n int) {
 	q.size -= n
 	q.taken += n
 	for len(q.full) > 0 && q.taken >= len(q.full[0]) {
 		q.taken -= len(q.full[0])
-		pool.Put(q.full[0])
+		if len(q.full[0]) <= chunkBytes {
+			pool.Put(q.full[0])
+		}
 		q.full[0] = nil
 		q.full = q.full[1:]
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/redcon"
 	"pgregory.net/rapid"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/internal/resp"
@@ -28,12 +29,32 @@ func wire(text string) (replies [][]byte) {
 	return replies
 }
 
+// join gives a Joiner the replies side by side, step bytes at a time, and reads its own in such steps.
+func join(j *Joiner, replies [][]byte, step int) (reply []byte) {
+	var pool buffer.Pool
+	for at, more := 0, true; more; at += step {
+		more = false
+		for i, r := range replies {
+			if at < len(r) {
+				j.Add(&pool, i, r[at:min(at+step, len(r))])
+				more = true
+			}
+		}
+	}
+	j.Finish()
+	for ended := false; !ended; {
+		_, ended = j.WriteSome(func(p []byte) { reply = append(reply, p...) }, step)
+	}
+	j.Release(&pool)
+	return reply
+}
+
 // A split request, run piece by piece on one server, must do what the whole does on another database.
 func TestSplitAndJoinMatchOneServer(t *testing.T) {
 	server := redistest.Start(t)
 	whole, pieced := redistest.Dial(t, server.Addr), redistest.Dial(t, server.Addr)
 	pieced.Do("SELECT", "1")
-	const wrongArity = "kept-ERR wrong number of arguments" // the rest varies in 6.2
+	const wrongArity = "-ERR wrong number of arguments" // the rest varies in 6.2
 	key := rapid.StringMatching(`(\{[ab]?\})?[a-e\r\n]{0,2}`)
 	rapid.Check(t, func(t *rapid.T) {
 		protocol := rapid.SampledFrom([]string{"2", "3"}).Draw(t, "protocol")
@@ -45,7 +66,8 @@ func TestSplitAndJoinMatchOneServer(t *testing.T) {
 		args, _ := resp.SplitRequest(resp.Command(request...), nil)
 		spec := command.Lookup(args)
 
-		pieces, seen := Split(spec, args), map[int]bool{}
+		pieces, joiner := Split(spec, resp.Command(request...))
+		seen := map[int]bool{}
 		var replies [][]byte
 		for _, piece := range pieces {
 			own, _ := resp.SplitRequest(piece.Request, nil)
@@ -58,22 +80,21 @@ func TestSplitAndJoinMatchOneServer(t *testing.T) {
 			pieced.Write(string(piece.Request))
 			replies = append(replies, []byte(pieced.ReadRaw()))
 		}
-		if got, want := string(Join([]byte("kept"), spec, pieces, replies)), "kept"+whole.Do(request...); got != want && (!strings.HasPrefix(got, wrongArity) || !strings.HasPrefix(want, wrongArity)) {
+		if got, want := string(join(joiner, replies, rapid.IntRange(1, 40).Draw(t, "step"))), whole.Do(request...); got != want && (!strings.HasPrefix(got, wrongArity) || !strings.HasPrefix(want, wrongArity)) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
 }
 
 func TestJoinOfFailures(t *testing.T) {
-	args := words("MGET a b c")
-	spec := command.Lookup(args)
 	for replies, want := range map[string]string{
 		"*1 _|-FIRST|-SECOND": "-FIRST\r\n",
 		"*1 _|*2 _ _|*1 _":    "-" + unmergeable + "\r\n",
 		"*1 _|*0|*1 _":        "-" + unmergeable + "\r\n",
-		"*1 _|:1|*1 $5 a":     "-" + unmergeable + "\r\n",
+		"*1 _|:1|*1 $1 a":     "-" + unmergeable + "\r\n",
 	} {
-		if got := string(Join(nil, spec, Split(spec, args), wire(replies))); got != want {
+		_, joiner := Split(specOf("MGET"), resp.Command("MGET", "a", "b", "c"))
+		if got := string(join(joiner, wire(replies), 3)); got != want {
 			t.Errorf("%s: got %q, want %q", replies, got, want)
 		}
 	}
@@ -97,7 +118,7 @@ func TestGather(t *testing.T) {
 		{"PUBSUB NUMSUB a", "%1 $1 a :1|%1 $1 a :2", "%1 $1 a :3"},
 		{"PUBSUB NUMSUB", "*0|*0", "*0"},
 	} {
-		if got, want := Gather(nil, specOf(c.command), wire(c.replies)), wire(c.want)[0]; !bytes.Equal(got, want) {
+		if got, want := Gather(specOf(c.command), wire(c.replies)), wire(c.want)[0]; !bytes.Equal(got, want) {
 			t.Errorf("%s of %s: got %q, want %q", c.command, c.replies, got, want)
 		}
 	}
@@ -106,7 +127,7 @@ func TestGather(t *testing.T) {
 func TestRandomKeyComesFromAnyShard(t *testing.T) {
 	seen := map[string]bool{}
 	for range 200 {
-		seen[string(Gather(nil, specOf("RANDOMKEY"), wire("$1 a|$1 b|$1 c")))] = true
+		seen[string(Gather(specOf("RANDOMKEY"), wire("$1 a|$1 b|$1 c")))] = true
 	}
 	if len(seen) != 3 {
 		t.Errorf("saw %v", seen)
@@ -231,13 +252,17 @@ func BenchmarkSplitAndJoin(b *testing.B) {
 			args = append(args, fmt.Appendf(nil, "user:%d", i))
 		}
 		spec := command.Lookup(args)
+		request := resp.AppendCommand(nil, args...)
+		pieces, _ := Split(spec, request)
 		var replies [][]byte
-		for _, piece := range Split(spec, args) {
-			replies = append(replies, append(redcon.AppendArray(nil, len(piece.Keys)), strings.Repeat("$5\r\nvalue\r\n", len(piece.Keys))...))
+		for _, piece := range pieces {
+			n := resp.WordsOf(piece.Request).Left - 1
+			replies = append(replies, append(redcon.AppendArray(nil, n), strings.Repeat("$5\r\nvalue\r\n", n)...))
 		}
 		b.Run(strconv.Itoa(keys), func(b *testing.B) {
 			for b.Loop() {
-				Join(nil, spec, Split(spec, args), replies)
+				_, joiner := Split(spec, request)
+				join(joiner, replies, 1<<20)
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*keys), "ns/key")
 		})

@@ -8,48 +8,33 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/keyname"
 	"github.com/respguard/respguard/internal/resp"
 )
 
 const unmergeable = "ERR the nodes of the Cluster gave replies that cannot be merged"
 
-// Join appends the reply to a request that Split divided, given the whole reply
-// to each piece. If a piece failed, that is the first piece's error.
-func Join(dst []byte, spec *command.Spec, pieces []Piece, replies [][]byte) []byte {
-	if failure := slices.IndexFunc(replies, isError); failure >= 0 {
-		return append(dst, replies[failure]...)
-	}
-	switch spec.Spread {
-	case command.SpreadSplitList:
-		return appendInKeyOrder(dst, pieces, replies)
-	case command.SpreadSplitSum:
-		return appendSum(dst, replies)
-	default:
-		return append(dst, replies[0]...)
-	}
-}
-
-// Gather appends the reply to a request with a SpreadAll spec, given the whole
+// Gather returns the reply to a request with a SpreadAll spec, given the whole
 // reply of each primary. If one failed, that is the first error, but for
 // SpreadAllAny, where one success is enough.
-func Gather(dst []byte, spec *command.Spec, replies [][]byte) []byte {
+func Gather(spec *command.Spec, replies [][]byte) []byte {
 	if spec.Spread == command.SpreadAllAny {
-		return append(dst, anyAnswer(replies)...)
+		return anyAnswer(replies)
 	}
 	if failure := slices.IndexFunc(replies, isError); failure >= 0 {
-		return append(dst, replies[failure]...)
+		return replies[failure]
 	}
 	switch spec.Spread {
 	case command.SpreadAllSum:
-		return appendSum(dst, replies)
+		return sum(replies)
 	case command.SpreadAllUnion:
-		return appendUnion(dst, replies)
+		return union(replies)
 	case command.SpreadAllAnd:
-		return appendColumns(dst, replies, func(a, b int64) int64 { return min(a, b) })
+		return mergeColumns(replies, func(a, b int64) int64 { return min(a, b) })
 	case command.SpreadAllCounts:
-		return appendColumns(dst, replies, func(a, b int64) int64 { return a + b })
+		return mergeColumns(replies, func(a, b int64) int64 { return a + b })
 	default:
-		return append(dst, replies[0]...)
+		return replies[0]
 	}
 }
 
@@ -74,85 +59,60 @@ func eachItem(reply []byte, take func(item []byte)) bool {
 	return ok
 }
 
-func appendItems(dst []byte, items [][]byte) []byte {
-	size := framingRoom
-	for _, item := range items {
-		size += len(item)
-	}
-	dst = redcon.AppendArray(slices.Grow(dst, size), len(items))
-	for _, item := range items {
-		dst = append(dst, item...)
-	}
-	return dst
-}
-
-func appendInKeyOrder(dst []byte, pieces []Piece, replies [][]byte) []byte {
-	total := 0
-	for i := range pieces {
-		total += len(pieces[i].Keys)
-	}
-	items := make([][]byte, total)
-	for i, reply := range replies {
-		keys, taken := pieces[i].Keys, 0
-		isArray := eachItem(reply, func(item []byte) {
-			if taken < len(keys) {
-				items[keys[taken]] = item
-			}
-			taken++
-		})
-		if !isArray || taken != len(keys) {
-			return redcon.AppendError(dst, unmergeable)
-		}
-	}
-	return appendItems(dst, items)
-}
-
-func appendSum(dst []byte, replies [][]byte) []byte {
-	var sum int64
+func sum(replies [][]byte) []byte {
+	var total int64
 	for _, reply := range replies {
 		value, _ := resp.ParseValue(reply)
 		if value.Type != ':' {
-			return redcon.AppendError(dst, unmergeable)
+			return redcon.AppendError(nil, unmergeable)
 		}
-		sum += value.Int
+		total += value.Int
 	}
-	return redcon.AppendInt(dst, sum)
+	return redcon.AppendInt(nil, total)
 }
 
-// appendUnion lists each item once: a channel can have subscribers on several
+// union lists each item once: a channel can have subscribers on several
 // nodes, and a key that is being moved can be seen on two.
-func appendUnion(dst []byte, replies [][]byte) []byte {
-	var items [][]byte
+func union(replies [][]byte) []byte {
+	const headerRoom = len("*1234567890\r\n")
+	size := headerRoom
 	for _, reply := range replies {
-		if !eachItem(reply, func(item []byte) { items = append(items, item) }) {
-			return redcon.AppendError(dst, unmergeable)
+		size += len(reply)
+	}
+	merged, seen := make([]byte, headerRoom, size), keyname.Set{}
+	for _, reply := range replies {
+		isList := eachItem(reply, func(item []byte) {
+			if seen.Add(item) {
+				merged = append(merged, item...)
+			}
+		})
+		if !isList {
+			return redcon.AppendError(nil, unmergeable)
 		}
 	}
-	seen := make(map[string]struct{}, len(items))
-	return appendItems(dst, slices.DeleteFunc(items, func(item []byte) bool {
-		before := len(seen)
-		seen[string(item)] = struct{}{}
-		return len(seen) == before
-	}))
+	header := redcon.AppendArray(nil, len(seen))
+	merged = merged[headerRoom-len(header):]
+	copy(merged, header)
+	return merged
 }
 
-// appendColumns merges aggregates of one shape: integers in the same place are
+// mergeColumns merges aggregates of one shape: integers in the same place are
 // combined, and everything else is as in the first.
-func appendColumns(dst []byte, replies [][]byte, combine func(a, b int64) int64) []byte {
+func mergeColumns(replies [][]byte, combine func(a, b int64) int64) []byte {
 	merged, _ := resp.ParseValue(replies[0])
 	for _, reply := range replies[1:] {
 		other, _ := resp.ParseValue(reply)
 		if other.Type != merged.Type || len(other.Items) != len(merged.Items) {
-			return redcon.AppendError(dst, unmergeable)
+			return redcon.AppendError(nil, unmergeable)
 		}
 		for i := range merged.Items {
 			merged.Items[i].Int = combine(merged.Items[i].Int, other.Items[i].Int)
 		}
 	}
 	if len(merged.Items) == 0 {
-		return append(dst, replies[0]...)
+		return replies[0]
 	}
-	dst = append(dst, replies[0][:bytes.IndexByte(replies[0], '\n')+1]...)
+	dst := bytes.Clone(replies[0][:bytes.IndexByte(replies[0], '\n')+1])
 	for _, item := range merged.Items {
 		if item.Type == ':' {
 			dst = redcon.AppendInt(dst, item.Int)

@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -15,64 +16,66 @@ import (
 type Piece struct {
 	Slot    int
 	Request []byte
-	// Keys says which of the request's keys the piece has: 0 is the first key.
-	Keys []int
 }
 
-// Split divides a request with a SpreadSplit spec into one piece for each slot,
-// in the order of each slot's first key. The pieces do not alias args. A request
-// with the wrong number of arguments is cut to its name, which Redis rejects for
-// that; whole, it could get CROSSSLOT.
-func Split(spec *command.Spec, args [][]byte) []Piece {
+// Split divides an encoded request with a SpreadSplit spec into one piece for
+// each slot, in the order of each slot's first key. The pieces do not alias the
+// request. The Joiner puts their replies together.
+//
+// A request with the wrong number of arguments is cut to its name, which Redis
+// rejects for that; whole, it could get CROSSSLOT.
+func Split(spec *command.Spec, request []byte) ([]Piece, *Joiner) {
 	width := 1
 	if spec.Spread == command.SpreadSplitPairs {
 		width = 2
 	}
-	name, rest := args[0], args[1:]
-	if len(rest) == 0 || len(rest)%width != 0 {
-		return []Piece{{Request: appendHeader(nil, name, 0)}}
+	words := resp.WordsOf(request)
+	_, name := words.Next()
+	if words.Left == 0 || words.Left%width != 0 {
+		return []Piece{{Request: append(redcon.AppendArray(nil, 1), name...)}}, &Joiner{replies: make([]pieceReply, 1)}
 	}
 
-	groups, groupOf := groupBySlot(rest, width)
-	// All pieces share two allocations, cut so that no append can reach the next piece.
-	headerRoom, total := 2*framingRoom+len(name), 0
-	for _, g := range groups {
-		total += headerRoom + g.bytes
-	}
-	requests, keys := make([]byte, total), make([]int, len(groupOf))
+	groups, groupOf := groupBySlot(words, width)
+	// All pieces share one allocation, cut so that no append can reach the next piece.
+	headerRoom := len("*1234567890\r\n") + len(name)
+	requests := make([]byte, len(request)+len(groups)*headerRoom)
 	pieces := make([]Piece, len(groups))
+	joiner := &Joiner{spread: spec.Spread, pieceOf: groupOf, replies: make([]pieceReply, len(groups))}
 	for i, g := range groups {
 		room := headerRoom + g.bytes
-		pieces[i] = Piece{Slot: g.slot, Request: appendHeader(requests[:0:room], name, g.keys*width), Keys: keys[:0:g.keys]}
-		requests, keys = requests[room:], keys[g.keys:]
+		pieces[i] = Piece{Slot: g.slot, Request: append(redcon.AppendArray(requests[:0:room], 1+g.keys*width), name...)}
+		requests, joiner.replies[i].keys = requests[room:], g.keys
 	}
-	for key, group := range groupOf {
+	for _, group := range groupOf {
 		piece := &pieces[group]
-		piece.Keys = append(piece.Keys, key)
-		piece.Request = appendBulks(piece.Request, rest[key*width:][:width])
+		for range width {
+			_, encoded := words.Next()
+			piece.Request = append(piece.Request, encoded...)
+		}
 	}
-	return pieces
+	return pieces, joiner
 }
-
-// framingRoom holds what RESP adds to a string of under 10 GB.
-const framingRoom = len("$1234567890\r\n\r\n")
 
 type slotGroup struct{ slot, keys, bytes int }
 
-// groupBySlot returns the slots of the keys, which are every width-th of args,
+// groupBySlot returns the slots of the keys, which are every width-th of words,
 // and for each key the index of its slot.
-func groupBySlot(args [][]byte, width int) (groups []slotGroup, groupOf []uint16) {
+func groupBySlot(words resp.Words, width int) (groups []slotGroup, groupOf []uint16) {
 	// A search beats a table of every slot until there are enough keys to pay for clearing it.
 	const searchUpTo = 64
-	groupOf = make([]uint16, len(args)/width)
+	groupOf = make([]uint16, words.Left/width)
 	groups = make([]slotGroup, 0, min(len(groupOf), topology.SlotCount))
 	var positions *[topology.SlotCount]uint16 // a slot's index in groups, plus 1
 	if len(groupOf) > searchUpTo {
 		positions = new([topology.SlotCount]uint16)
 	}
-	for key := range groupOf {
-		words := args[key*width:][:width]
-		slot := topology.Slot(words[0])
+	for i := range groupOf {
+		key, encoded := words.Next()
+		slot, size := topology.Slot(key), len(encoded)
+		for range width - 1 {
+			_, encoded = words.Next()
+			size += len(encoded)
+		}
 		var index int
 		if positions != nil {
 			index = int(positions[slot]) - 1
@@ -85,22 +88,9 @@ func groupBySlot(args [][]byte, width int) (groups []slotGroup, groupOf []uint16
 				positions[slot] = uint16(index + 1)
 			}
 		}
-		groupOf[key] = uint16(index)
+		groupOf[i] = uint16(index)
 		groups[index].keys++
-		for _, word := range words {
-			groups[index].bytes += len(word) + framingRoom
-		}
+		groups[index].bytes += size
 	}
 	return groups, groupOf
-}
-
-func appendHeader(dst, name []byte, args int) []byte {
-	return redcon.AppendBulk(redcon.AppendArray(dst, 1+args), name)
-}
-
-func appendBulks(dst []byte, words [][]byte) []byte {
-	for _, word := range words {
-		dst = redcon.AppendBulk(dst, word)
-	}
-	return dst
 }

@@ -33,6 +33,7 @@ const (
 	RoleGetName
 	RoleSetInfo
 	RoleMaintNotifications
+	RoleCapabilities // CLIENT CAPA
 	RoleReplyMode
 	RoleTracking
 	RoleClientInfo
@@ -50,7 +51,7 @@ var roleNames = [...]string{
 	RoleMulti: "multi", RoleExec: "exec", RoleDiscard: "discard", RoleWatch: "watch", RoleUnwatch: "unwatch",
 	RoleSubscribe: "subscribe", RoleUnsubscribe: "unsubscribe", RoleMonitor: "monitor", RoleTunnel: "tunnel",
 	RoleScriptDebug: "script_debug", RoleWait: "wait", RoleSetName: "set_name", RoleGetName: "get_name",
-	RoleSetInfo: "set_info", RoleMaintNotifications: "maint_notifications", RoleReplyMode: "reply_mode",
+	RoleSetInfo: "set_info", RoleMaintNotifications: "maint_notifications", RoleCapabilities: "capabilities", RoleReplyMode: "reply_mode",
 	RoleTracking: "tracking", RoleClientInfo: "client_info", RoleClientList: "client_list",
 	RoleClientKill: "client_kill", RoleClientUnblock: "client_unblock", RoleClientID: "client_id", RolePause: "pause",
 }

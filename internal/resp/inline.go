@@ -32,7 +32,7 @@ func frameInline(buf []byte, r *Request) Status {
 		return Empty
 	}
 	r.encoded = AppendCommand(r.encoded[:0], r.Args...)
-	r.Raw, r.Line = r.encoded, buf[:r.Size]
+	r.Raw, r.Line, r.Argc = r.encoded, buf[:r.Size], len(r.Args)
 	return Whole
 }
 

@@ -3,6 +3,7 @@ package resp
 import (
 	"bytes"
 	"math"
+	"slices"
 )
 
 // Redis's own limits on a request.
@@ -11,6 +12,10 @@ const (
 	maxArgsBeforeLogin = 10
 	maxBulkBeforeLogin = 16384
 )
+
+// MaxArgs is how many of a request's arguments are listed in Request.Args. A slice
+// for each takes more memory than the request itself, so the rest are read with Words.
+const MaxArgs = 32 << 10
 
 // Status is what a RequestFramer found at the start of a buffer.
 type Status uint8
@@ -35,9 +40,11 @@ type Limits struct {
 // Request is one framed request. It aliases the framed buffer, and one value
 // can serve any number of framers in turn.
 type Request struct {
-	// Args holds the arguments. For a Partial request it holds those seen whole
-	// by this call, which are the first ones only if the framer was idle.
+	// Args holds the first MaxArgs arguments. For a Partial request it holds those
+	// seen whole by this call, which are the first ones only if the framer was idle.
 	Args [][]byte
+	// Argc is the number of arguments of a Whole request.
+	Argc int
 	// Raw is the request as a multibulk, also when it came inline.
 	Raw []byte
 	// Size is the number of input bytes that it took.
@@ -112,6 +119,7 @@ func (f *RequestFramer) Next(buf []byte, limits Limits, r *Request) Status {
 		return status
 	}
 	size, streamed := f.next, f.released > 0
+	r.Argc = f.argc
 	*f = RequestFramer{}
 	if resumed && !streamed {
 		return f.Next(buf, limits, r) // once more from the start, to collect every argument
@@ -147,6 +155,10 @@ func (f *RequestFramer) readCount(buf []byte, limits Limits, r *Request) Status 
 
 func (f *RequestFramer) readArgs(buf []byte, limits Limits, r *Request) Status {
 	args, at, left, status := r.Args[:0], f.next, f.left, Whole
+	if left > cap(args) {
+		const shortestArg = len("$0\r\n\r\n")
+		args = slices.Grow(args, min(left, MaxArgs, len(buf)/shortestArg))
+	}
 	for ; left > 0; left-- {
 		length, start := shortLength(buf, at)
 		if start == 0 || buf[at] != '$' {
@@ -156,7 +168,9 @@ func (f *RequestFramer) readArgs(buf []byte, limits Limits, r *Request) Status {
 		}
 		end := start + length
 		if at = end + 2; at <= len(buf) {
-			args = append(args, buf[start:end:end])
+			if len(args) < MaxArgs {
+				args = append(args, buf[start:end:end])
+			}
 			if buf[end] != '\r' || buf[end+1] != '\n' {
 				r.Sloppy = true
 			}
@@ -227,8 +241,8 @@ func (r *Request) rejectBeforeLogin(problem string) Status {
 }
 
 // SplitRequest returns the arguments and size of the multibulk request at the
-// start of buf, or a size of 0 if there is no whole one. The arguments are
-// appended to args[:0] and alias buf.
+// start of buf, or a size of 0 if there is no whole one. The first MaxArgs
+// arguments are appended to args[:0] and alias buf.
 func SplitRequest(buf []byte, args [][]byte) ([][]byte, int) {
 	var f RequestFramer
 	r := Request{Args: args}

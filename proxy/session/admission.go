@@ -77,8 +77,13 @@ func (h *Hub) checkGate(node int) *upstream.Link {
 func (h *Hub) loginsChanged() {
 	now := time.Now()
 	h.process.loginsChanged.Store(&now)
-	h.process.Visit(func(h *Hub) { h.links.ForgetPermissions() }, nil)
+	h.process.Visit((*Hub).forgetPermissions, nil)
+	h.forgetPermissions()
+}
+
+func (h *Hub) forgetPermissions() {
 	h.links.ForgetPermissions()
+	h.permissions.forget()
 }
 
 // logOut puts the client in the state of a new connection.
@@ -204,7 +209,7 @@ func (s *Session) sendAsItCame(r *request) bool {
 		wire = r.Line
 	}
 	s.count(r)
-	s.appendRequest(r.Raw, r.spec.Flags)
+	s.appendRequest(r.Raw, r.spec.Flags, r.huge)
 	b.Replies = 1
 	s.send(b, wire)
 	return true
@@ -233,7 +238,7 @@ func (e *errand) isProtected() bool {
 	g, now := &e.hub.gate, e.hub.loop.Now()
 	if now.Sub(g.protectedAt) > gateLife || e.hub.process.loginsChanged.Load().After(g.protectedAt) {
 		const setting = "protected-mode"
-		reply := e.ask(e.must(e.tryShared(e.group, e.anyNode())), resp.Command("CONFIG", "GET", setting))
+		reply := e.mustInquire(e.must(e.tryShared(e.group, e.anyNode())), resp.Command("CONFIG", "GET", setting))
 		g.protected, g.protectedAt = string(reply.Field(setting).Text) != "no", now
 	}
 	return g.protected
@@ -249,7 +254,7 @@ func (s *Session) guardLocalOnly(r *request) bool {
 	s.startErrand(r.clone(), func(e *errand, r *request) {
 		link := e.must(e.tryShared(e.group, e.anyNode()))
 		e.hub.gate.anyLoopback = link.Server.AtLeast(7, 2) // a server with a password does not tell the gate
-		reply := e.ask(link, resp.Command("CONFIG", "GET", setting))
+		reply := e.mustInquire(link, resp.Command("CONFIG", "GET", setting))
 		if e.looksLocal() && (reply.IsError() || string(reply.Field(setting).Text) == "local") {
 			e.refuse(r, redcon.AppendError(nil, "ERR "+r.spec.Name+" command not allowed from a remote client of respguard, unless Redis shows that "+setting+` is "yes"`))
 			return

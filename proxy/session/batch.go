@@ -16,8 +16,8 @@ type fate uint8
 const (
 	deliver fate = iota
 	discard
-	// capture keeps them in batch.reply.
-	capture
+	// joined makes them part of the reply to a split command.
+	joined
 )
 
 // batch is one stretch of a client's output: usually the replies to a run of
@@ -43,6 +43,8 @@ type batch struct {
 	size     int           // bytes sent, which requests may only summarise
 	flags    command.Flags // of all its commands together
 	kind     batchKind
+	// huge is its only request, if that is too long to frame again.
+	huge *request
 
 	fate     fate
 	answered int
@@ -64,6 +66,10 @@ const (
 	unmirrored
 	// wholeTransaction holds the requests from MULTI to EXEC.
 	wholeTransaction
+	// selection is a SELECT on the client's own link.
+	selection
+	// joinedReply has no requests. It holds the place of the reply to a split command.
+	joinedReply
 )
 
 // replyQueue keeps a client's replies in the order of its requests.
@@ -101,6 +107,9 @@ func (b *batch) free() {
 	s := b.session
 	h := s.hub
 	b.dropOutput()
+	if b.join != nil {
+		s.letGo(b.join)
+	}
 	h.buffers.Put(b.requests)
 	*b = batch{next: h.freeBatches}
 	h.freeBatches = b
@@ -130,7 +139,7 @@ func (b *batch) dropReply() {
 func (s *Session) begin(link *upstream.Link, to target) *batch {
 	s.seal()
 	b := s.enqueue(s.newBatch())
-	b.link, b.to, b.db = link, to, s.group.DB
+	b.link, b.to, b.db = link, to, s.db()
 	b.Sink, b.Caller, b.Measured = b, s.id, true
 	if s.replyMode.mutes() {
 		b.fate = discard
@@ -146,10 +155,16 @@ func (s *Session) begin(link *upstream.Link, to target) *batch {
 
 // add puts a request in the open batch.
 func (s *Session) add(r *request) {
-	if len(r.Raw) > largeRequestBytes && s.open.count == 0 && s.maySummarise(r) {
+	switch {
+	case len(r.Raw) <= largeRequestBytes || s.open.count > 0:
+		s.appendRequest(r.Raw, r.spec.Flags, false)
+	case r.huge:
+		s.open.huge = r
+		s.appendRequest(r.Raw, r.spec.Flags, true)
+	case s.maySummarise(r):
 		s.sendSummarised(r, r.Raw)
-	} else {
-		s.appendRequest(r.Raw, r.spec.Flags)
+	default:
+		s.appendRequest(r.Raw, r.spec.Flags, false)
 	}
 	s.count(r)
 	if r.is(command.Write) {
@@ -157,9 +172,14 @@ func (s *Session) add(r *request) {
 	}
 }
 
-func (s *Session) appendRequest(raw []byte, flags command.Flags) {
+// appendRequest copies raw to the open batch. If it is huge, the batch is empty and shares it.
+func (s *Session) appendRequest(raw []byte, flags command.Flags, huge bool) {
 	b := s.open
-	b.requests = s.hub.buffers.Append(b.requests, raw)
+	if huge {
+		b.requests = s.hub.buffers.Adopt(raw)
+	} else {
+		b.requests = s.hub.buffers.Append(b.requests, raw)
+	}
 	b.count++
 	b.size += len(raw)
 	b.flags |= flags
@@ -175,14 +195,22 @@ func (s *Session) count(r *request) {
 // noteWrite makes the guards forget what they knew of the keys that r changes.
 func (s *Session) noteWrite(r *request) {
 	h := s.hub
-	if r.is(command.Grows) || r.Size > h.policy.BigRequestBytes() || h.process.options.Guard.Belied() {
+	if r.isCut() && !r.is(command.SingleKey) {
+		h.judge.WroteAny(h.loop.Now())
+	} else if r.is(command.Grows) || r.Size > h.policy.BigRequestBytes() || h.process.options.Guard.Belied() {
 		h.judge.Wrote(r.spec, r.Args, s.currentDB(), h.loop.Now())
 	}
 }
 
 // seal sends the open batch, if there is one.
 func (s *Session) seal() {
-	if b := s.open; b != nil {
+	switch b := s.open; {
+	case b == nil:
+	case b.count == 0: // it lay between two refusals in a transaction
+		s.open = nil
+		b.leaveLink()
+		b.release()
+	default:
 		b.Replies = b.count
 		s.send(b, b.requests)
 	}
@@ -197,24 +225,62 @@ func (s *Session) send(b *batch, wire []byte) {
 	if b.checking {
 		s.noteOrder(b)
 	}
-	b.link.Send(&b.Call, wire)
+	b.transmit(wire)
 	s.open = nil
+}
+
+// transmit writes wire, which is the batch's requests or stands for them, to its link.
+func (b *batch) transmit(wire []byte) {
+	if len(wire) <= buffer.MaxReusedBytes || len(wire) != len(b.requests) {
+		b.link.Send(&b.Call, wire)
+		return
+	}
+	var shared buffer.Queue
+	shared.Share(b.session.hub.buffers, b.requests)
+	b.link.Send(&b.Call, nil)
+	b.link.Conn().Transfer(&shared)
 }
 
 // reply gives the client the proxy's own reply, in its turn.
 func (s *Session) reply(p []byte) {
-	if s.seal(); s.replyMode.mutes() || s.phase != serving {
+	if !s.mayReply(len(p)) {
 		return
 	}
-	s.hub.counters.ReplyBytes += uint64(len(p))
 	if s.first == nil {
 		s.conn.Write(p)
-		return
+	} else {
+		s.hold(s.ownReplies(), p)
 	}
-	if s.last.waiting || s.last.join != nil {
+}
+
+// replyFrom is reply for all that a queue holds, without copying it.
+func (s *Session) replyFrom(q *buffer.Queue) {
+	switch {
+	case !s.mayReply(q.Len()):
+		q.Reset(s.hub.buffers)
+	case s.first == nil:
+		s.conn.Transfer(q)
+	default:
+		s.heldBytes += q.Len()
+		q.MoveTo(s.hub.buffers, &s.ownReplies().held)
+	}
+}
+
+func (s *Session) mayReply(size int) bool {
+	s.seal()
+	if s.replyMode.mutes() || s.phase != serving {
+		return false
+	}
+	s.hub.counters.ReplyBytes += uint64(size)
+	return true
+}
+
+// ownReplies returns a batch at the end of the queue that can take the proxy's own replies.
+func (s *Session) ownReplies() *batch {
+	if s.last.waiting {
 		s.enqueue(s.newBatch()).waiting = false
 	}
-	s.hold(s.last, p)
+	return s.last
 }
 
 // insertPush makes a place for a push, ahead of the replies still to come on its link.
@@ -280,7 +346,10 @@ func (b *batch) take(p []byte) {
 		b.session.hub.counters.ReplyBytes += uint64(len(p))
 		b.session.emit(b, p)
 	}
-	if b.fate == capture && b.queued || b.echo {
+	if b.fate == joined {
+		b.session.keepPiece(b, p)
+	}
+	if b.echo {
 		b.keepReply(p)
 	}
 }
@@ -309,7 +378,6 @@ func (b *batch) OnLost() {
 	}
 	b.leaveLink()
 	if b.queued {
-		b.join = nil
 		s.abandonAfter(b)
 		s.linkLost(link)
 	}
@@ -341,14 +409,11 @@ func (b *batch) release() {
 	}
 	for s.first != nil && !s.first.waiting {
 		done := s.first
-		if done.join != nil {
-			done.join.add(done)
-		}
 		if s.first = done.next; s.first == nil {
 			s.last = nil
 		} else if held := &s.first.held; held.Len() > 0 {
 			s.heldBytes -= held.Len()
-			held.Drain(s.hub.buffers, s.conn.Write)
+			s.conn.Transfer(held)
 		}
 		s.advanced = s.hub.loop.Now()
 		done.free()
@@ -373,7 +438,7 @@ func (s *Session) abandonAfter(keep *batch) {
 		case dropped == s.open: // after a panic
 			s.open = nil
 			dropped.free()
-		case !dropped.waiting:
+		case !dropped.waiting || dropped.kind == joinedReply:
 			dropped.free()
 		case dropped.detour != nil && dropped.link == nil:
 			dropped.release()

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/tidwall/redcon"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/cluster"
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/resp"
@@ -49,6 +49,10 @@ func (s *Session) slotOf(r *request) (slot int, same bool) {
 		return noSlot, true
 	}
 	slot = topology.Slot(r.Args[keys[0]])
+	if r.isCut() && r.spec.Spread != command.SpreadSlot {
+		return slot, false
+	}
+	keys = keys[:min(len(keys), resp.MaxArgs)] // the node itself rejects any later key in another slot
 	return slot, !slices.ContainsFunc(keys[1:], func(key int) bool { return topology.Slot(r.Args[key]) != slot })
 }
 
@@ -174,71 +178,6 @@ func (e *errand) unsubscribeShards(r *request) {
 	}
 }
 
-// join gathers the replies to the pieces of a command that spans slots.
-type join struct {
-	request *request
-	pieces  []cluster.Piece
-	replies [][]byte
-	muted   bool
-}
-
-func (s *Session) sendSplit(r *request) bool {
-	if s.order.fenced != nil {
-		return false
-	}
-	pieces := cluster.Split(r.spec, r.Args)
-	// No piece goes until all can.
-	links := make([]*upstream.Link, len(s.routes.Nodes))
-	for _, piece := range pieces {
-		if to := s.targetOf(piece.Slot); links[to.node] == nil {
-			if links[to.node] = s.linkFor(r, to, 0); links[to.node] == nil {
-				return s.unserved(r)
-			}
-		}
-	}
-	j := &join{request: &request{spec: r.spec}, pieces: pieces, replies: make([][]byte, 0, len(pieces)), muted: s.replyMode.mutes()}
-	if s.hub.mirror != nil {
-		j.request.Raw = bytes.Clone(r.Raw)
-	}
-	for _, piece := range pieces {
-		to := s.targetOf(piece.Slot)
-		b := s.begin(links[to.node], to)
-		b.fate, b.kind, b.join = capture, unmirrored, j
-		s.appendRequest(piece.Request, r.spec.Flags)
-	}
-	s.seal()
-	if s.count(r); r.is(command.Write) {
-		s.noteWrite(r)
-		// It is mirrored once all its pieces are answered, and nothing later may get there first.
-		s.holding = s.hub.mirror != nil
-	}
-	return true
-}
-
-// add takes a piece's reply once that piece is first in the client's queue.
-func (j *join) add(piece *batch) {
-	if j.replies = append(j.replies, bytes.Clone(piece.reply)); len(j.replies) < len(j.pieces) {
-		return
-	}
-	s, reply := piece.session, cluster.Join(nil, j.request.spec, j.pieces, j.replies)
-	if !j.muted {
-		s.hub.counters.ReplyBytes += uint64(len(reply))
-		s.conn.Write(reply)
-	}
-	s.hub.noteMerged(j.request, reply, piece.db, piece.sent)
-}
-
-// noteMerged tells the mirror of a request that several nodes have answered.
-func (h *Hub) noteMerged(r *request, reply []byte, db int, sent time.Time) {
-	switch {
-	case h.mirror == nil:
-	case reply[0] == '-':
-		h.mirror.Rejected(r.spec, h.loop.Now().Sub(sent))
-	default:
-		h.mirror.Copy(db, r.Raw, sent, h.loop.Now().Sub(sent))
-	}
-}
-
 // askEveryNode sends r to every primary, and merges the replies.
 func (e *errand) askEveryNode(r *request) {
 	e.drain()
@@ -260,19 +199,29 @@ func (e *errand) askEveryNode(r *request) {
 		e.noteWrite(r)
 	}
 	began := e.hub.loop.Now()
-	queries, replies := make([]*query, len(links)), make([][]byte, len(links))
+	queries := make([]*query, len(links))
 	for i, link := range links {
 		queries[i] = e.post(link, r.Raw, 1, patience)
+		queries[i].unparsed = true
 	}
-	for i, q := range queries {
-		replies[i] = e.result(q).Raw
+	for _, q := range queries {
+		e.complete(q)
 	}
-	reply := cluster.Gather(nil, r.spec, replies)
+	var reply []byte
+	e.offLoopIf(e.errandBytes > largeRequestBytes, func() {
+		replies := make([][]byte, len(queries))
+		for i, q := range queries {
+			replies[i], q.pieces = bytes.Join(q.pieces, nil), nil
+		}
+		reply = cluster.Gather(r.spec, replies)
+	})
 	if r.is(command.ChangesLogins) {
 		e.hub.loginsChanged()
 	}
-	e.hub.noteMerged(r, reply, e.group.DB, began)
-	e.reply(reply)
+	e.hub.noteMerged(r.spec, r.Raw, reply[0] != '-', e.group.DB, began)
+	var shared buffer.Queue
+	shared.Share(e.hub.buffers, reply)
+	e.replyFrom(&shared)
 }
 
 func (e *errand) scanCluster(r *request) {

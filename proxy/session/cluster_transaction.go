@@ -4,6 +4,8 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/proxy/upstream"
 )
 
 // On a Cluster the proxy holds a transaction that arrives piecemeal, and sends
@@ -22,6 +24,7 @@ func (s *Session) joinSlot(slot *int, r *request) (errorReply []byte) {
 		return unsupportedReply(r, "inside MULTI on a Cluster")
 	}
 	own, same := s.slotOf(r)
+	same = same || r.isCut() // the node will tell
 	if !same || !s.mayUseSlot(own) || own != noSlot && *slot != noSlot && own != *slot {
 		return crossSlotReply
 	}
@@ -32,8 +35,12 @@ func (s *Session) joinSlot(slot *int, r *request) (errorReply []byte) {
 }
 
 func (e *errand) holdTransaction(*request) {
-	if _, denial := e.askByQueueing(e.anyNode(), nil); denial != nil && denial[0] == '-' {
-		e.reply(denial)
+	denial := e.withMulti(e.anyNode()(), func(link *upstream.Link) resp.Value {
+		reply, _ := e.tryAsk(link, discardRequest)
+		return reply
+	})
+	if denial.IsError() {
+		e.reply(denial.Raw)
 		return
 	}
 	e.beginTransaction()

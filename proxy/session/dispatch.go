@@ -25,6 +25,8 @@ const (
 	cleared
 	// vouched has been checked by an errand, which submit must not start again.
 	vouched
+	// reviewedAlone is a MULTI whose transaction cannot be judged together with the rest of its pipeline.
+	reviewedAlone
 	// piecemeal is a MULTI whose transaction cannot be sent whole.
 	piecemeal
 )
@@ -35,6 +37,9 @@ func (s *Session) limits() resp.Limits {
 
 // process dispatches requests from input until one has to wait, and returns how many bytes it took.
 func (s *Session) process(input []byte) (taken int) {
+	if s.gathered != nil && !s.dispatchGathered() {
+		return 0
+	}
 	r, limits := &s.hub.request, s.limits()
 	for progress := true; progress && taken < len(input) && (s.open != nil || s.mayProceed()); {
 		rest := input[taken:]
@@ -72,6 +77,15 @@ func (s *Session) process(input []byte) (taken int) {
 	return taken
 }
 
+func (s *Session) dispatchGathered() bool {
+	defer s.seal()
+	if !s.mayProceed() || !s.dispatch(s.gathered) {
+		return false
+	}
+	s.gathered, s.stage, s.cutOff = nil, unseen, s.hub.draining
+	return true
+}
+
 func (s *Session) mayProceed() bool {
 	s.holding = s.holding && s.first != nil
 	return s.phase == serving && s.errand == nil && !s.holding && s.redirected == 0 && !s.congested
@@ -100,6 +114,7 @@ func (s *Session) dispatch(r *request) bool {
 	if s.waitsForBlockedCall(r) {
 		return false
 	}
+	r.listArgsIfNeeded()
 	s.beginRequest()
 	s.lastCommand = r.spec.ID
 	switch {
@@ -112,6 +127,10 @@ func (s *Session) dispatch(r *request) bool {
 	case r.spec.Role == command.RoleNulName:
 		// Redis may or may not match the name up to the NUL. This one it cannot.
 		r = withoutNul(r)
+	case r.spec.Role == command.RoleMaintNotifications:
+		r = withoutArguments(r)
+	case r.spec.Role == command.RoleCapabilities:
+		r = withoutRedirect(r)
 	}
 	if s.admission != admitted {
 		if proceed, taken := s.checkAdmission(r); !proceed {
@@ -136,7 +155,7 @@ func (s *Session) dispatch(r *request) bool {
 }
 
 func (s *Session) inspectRequest(r *request) *rules.Verdict {
-	return s.hub.judge.InspectRequest(r.spec, r.Args, int64(len(r.Raw)), int64(len(r.Args)), s.rulesClient(), s.hub.loop.Now())
+	return s.hub.judge.InspectRequest(r.spec, r.Args, int64(len(r.Raw)), int64(r.Argc), s.rulesClient(), s.hub.loop.Now())
 }
 
 // submit sends a request that the guards have let through. It returns false if it has to wait.

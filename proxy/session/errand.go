@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -33,8 +34,12 @@ type errand struct {
 
 var errAbandoned = errors.New("errand abandoned")
 
-// runErrand takes r and starts job on a copy of it. It always returns true.
+// runErrand takes r and starts job on a copy of it. It returns false if it has
+// to wait, which is until the client's database is certain.
 func (s *Session) runErrand(r *request, job func(*errand, *request)) bool {
+	if s.selects.inFlight > 0 {
+		return false
+	}
 	s.count(r)
 	s.startErrand(r.clone(), job)
 	return true
@@ -86,7 +91,7 @@ func (s *Session) stepErrand() bool {
 	if !finished {
 		return false
 	}
-	s.errand, s.awaited, s.linkError = nil, nil, nil
+	s.errand, s.errandBytes, s.awaited, s.linkError = nil, 0, nil, nil
 	e.Session, e.job, e.request = nil, nil, nil
 	if h := s.hub; len(h.freeErrands) < maxFreeErrands {
 		h.freeErrands = append(h.freeErrands, e)
@@ -141,6 +146,64 @@ func (e *errand) sleep(d time.Duration) {
 	for !over {
 		e.pause()
 	}
+}
+
+// offLoop runs work that would hold up the loop on another goroutine, and waits
+// for it. work may touch only what nothing else changes, even if the errand is
+// abandoned. release, if given, follows it on the loop in either case.
+func (e *errand) offLoop(work, release func()) {
+	s, done := e.Session, false
+	var panicked any
+	s.hub.loop.Go(func() {
+		defer func() { panicked = recover() }()
+		work()
+	}, func() {
+		if release != nil {
+			release()
+		}
+		done = true
+		s.wake()
+	})
+	for !done {
+		e.pause()
+	}
+	if panicked != nil {
+		panic(panicked)
+	}
+}
+
+// offLoopIf spares small work the trip to another goroutine.
+func (e *errand) offLoopIf(long bool, work func()) {
+	if long {
+		e.offLoop(work, nil)
+	} else {
+		work()
+	}
+}
+
+// concat empties a queue into one slice, with room for spare more bytes.
+func (e *errand) concat(q *buffer.Queue, spare int) []byte {
+	taken, pool := *q, e.hub.buffers
+	*q = buffer.Queue{}
+	size := taken.Len()
+	pool.Charge(size)
+	var result []byte
+	e.offLoop(func() { result = taken.Concat(spare) }, func() {
+		taken.Reset(pool)
+		pool.Charge(-size)
+	})
+	return result
+}
+
+// opens waits for one attempt to open a link, and reports whether it has succeeded.
+func (e *errand) opens(link *upstream.Link) bool {
+	if !link.Ready() && link.Err() == nil {
+		link.Notify(e.Session.wake)
+	}
+	for !link.Ready() && link.Err() == nil {
+		e.pause()
+	}
+	return link.Ready()
 }
 
 // forward sends a request as the client's own, guards aside.

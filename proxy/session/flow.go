@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -47,6 +48,11 @@ type flow struct {
 	inFlight      int
 	inFlightBytes int
 	bulkUntil     time.Time
+
+	// errandBytes is what the running errand holds beside its request.
+	errandBytes int
+	// charged is the client's memory that is in none of the pool's buffers.
+	charged int
 
 	smallReplies bool
 	// congested: the client is behind with its replies, so its requests wait.
@@ -113,7 +119,8 @@ func (s *Session) restrained() bool { return s.congested || s.inputPaused }
 func (s *Session) regulate() {
 	unsent, waiting := s.conn.Buffered(), s.input.Len()
 	backlog := unsent + s.heldBytes
-	if backlog+waiting <= inputHighWater && !s.restrained() && s.txn == nil {
+	s.charge(s.unpooledBytes())
+	if backlog+waiting+s.charged <= inputHighWater && !s.restrained() && s.txn == nil && s.stream == nil {
 		return
 	}
 	limit := int(s.hub.config.Limits.ClientBuffer)
@@ -138,6 +145,8 @@ func (s *Session) regulate() {
 	enough := inputHighWater
 	if s.first != nil && s.first.Patience == upstream.Blocking {
 		enough = blockedInputHighWater
+	} else if s.review.Review != nil {
+		enough = buffer.MaxFrontBytes // the more that the next review sees, the fewer round trips
 	}
 	if pause := waiting > enough && !s.starved && !s.congested; pause != s.inputPaused {
 		s.inputPaused = pause
@@ -171,11 +180,36 @@ func (s *Session) resumeLinks() {
 	s.pausedLinks = slices.Delete(s.pausedLinks, 0, len(s.pausedLinks))
 }
 
+// unpooledBytes is what the proxy holds for this client in parsed form, or in
+// slices too large for the pool.
+func (s *Session) unpooledBytes() int {
+	n := s.gathered.memory()
+	if s.errand != nil {
+		n += s.errand.request.memory() + s.errandBytes
+	}
+	if s.review.Review != nil {
+		n += s.review.Bytes() + s.review.copiedBytes
+	}
+	if s.txn != nil {
+		n += s.txn.unpooledBytes()
+	}
+	return n
+}
+
+// charge makes the pool count n such bytes for this client.
+func (s *Session) charge(n int) {
+	s.hub.buffers.Charge(n - s.charged)
+	s.charged = n
+}
+
 // buffered is all that the proxy holds for this client.
 func (s *Session) buffered() int {
-	n := s.input.Len() + s.conn.Buffered() + s.heldBytes + s.inFlightBytes
+	n := s.input.Len() + s.conn.Buffered() + s.heldBytes + s.inFlightBytes + s.charged
 	if s.txn != nil {
-		n += len(s.txn.requests)
+		n += s.txn.requests.Len() - s.txn.sharedBytes
+	}
+	if s.stream != nil {
+		n += s.stream.kept.Len()
 	}
 	return n
 }

@@ -38,6 +38,7 @@ type Hub struct {
 	gate     gate
 	// Each bounds the links that clients use for one purpose at a time.
 	logins, permissionChecks turnstile
+	permissions              permissionCache
 	memory                   memoryWatch
 	draining                 bool
 	// reshardingUntil is how long a Cluster is taken to be migrating slots.
@@ -64,7 +65,8 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 		judge: p.options.Guard.NewJudge(), hits: p.options.Hits.NewTap(),
 		sessions: map[uint64]*Session{}, warnings: map[string]*rate.Sometimes{},
 		logins: turnstile{free: maxLoginLinks}, permissionChecks: turnstile{free: maxPermissionLinks},
-		counters: metrics.Counters{Closed: map[string]uint64{}, Shards: map[string]uint64{}},
+		permissions: permissionCache{loop: loop},
+		counters:    metrics.Counters{Closed: map[string]uint64{}, Shards: map[string]uint64{}},
 	}
 	if p.options.Mirror != nil {
 		h.mirror = p.options.Mirror.NewTap()

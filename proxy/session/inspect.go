@@ -28,6 +28,9 @@ type inspection struct {
 
 // requestAt returns a request by its place in the batch, and where its bytes end.
 func (b *batch) requestAt(index int) (spec *command.Spec, args [][]byte, end int) {
+	if b.huge != nil {
+		return b.huge.spec, b.huge.Args, len(b.requests)
+	}
 	h := b.session.hub
 	for {
 		var size int

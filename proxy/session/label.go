@@ -107,3 +107,15 @@ func (e *errand) setReplyMode(r *request) {
 		e.reply(reply.Raw)
 	}
 }
+
+// withoutRedirect drops the capability with which Valkey would send a client straight
+// to its primary, round the proxy. Valkey ignores one that it does not know.
+func withoutRedirect(r *request) *request {
+	args := slices.Clone(r.Args)
+	for i := 2; i < len(args); i++ {
+		if command.IsOption(args[i], "REDIRECT") {
+			args[i] = []byte("none")
+		}
+	}
+	return newRequest(resp.AppendCommand(nil, args...))
+}

@@ -112,14 +112,6 @@ func carriesPassword(r *request) bool {
 
 func (e *errand) logIn(r *request) { e.apply(r, parseLogin(r, e.group.Identity)) }
 
-func (e *errand) selectDB(r *request) {
-	c := change{to: e.group.Identity}
-	if db, ok := r.spec.Selects(r.Args); ok {
-		c.to.DB = db
-	}
-	e.apply(r, c)
-}
-
 // apply has Redis answer r, and changes the client's state only if it agrees.
 func (e *errand) apply(r *request, c change) {
 	e.drain()

@@ -73,6 +73,7 @@ func (h *Hub) tidy() {
 	h.buffers.Trim()
 	h.request, h.ahead, h.answeredArgs, h.keys, h.freeBatches = request{}, request{}, nil, nil, nil
 	h.retireErrands()
+	h.permissions.dropOlderThan(restrictionLife)
 	if h.process.options.Tidied != nil {
 		h.process.options.Tidied(h.process.buffered.Load())
 	}

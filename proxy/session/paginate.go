@@ -1,13 +1,13 @@
 package session
 
 import (
-	"hash/maphash"
 	"strconv"
 
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/keyname"
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
@@ -17,19 +17,13 @@ const (
 	// A step starts small, since its elements may be huge, and grows towards stepBytes.
 	firstStepCount, maxStepCount = 8, 1000
 	stepBytes                    = 256 << 10
-	// seenEntryBytes is what remembering one name costs.
-	seenEntryBytes = 32
 )
-
-var fingerprintSeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
 // pages is a reply being put together from cursor steps, which may repeat an element.
 type pages struct {
 	*rules.Page
 	items buffer.Queue
-	count int
-	// seen holds 128-bit hashes, which the garbage collector need not scan.
-	seen map[[2]uint64]struct{}
+	seen  keyname.Set
 }
 
 // paginate answers r from small cursor steps. It returns false if r has to be refused after all.
@@ -38,7 +32,7 @@ func (e *errand) paginate(r *request, page *rules.Page) bool {
 	for !e.followRoutes() {
 		e.pause()
 	}
-	p := &pages{Page: page, seen: map[[2]uint64]struct{}{}}
+	p := &pages{Page: page, seen: keyname.Set{}}
 	defer func() {
 		e.heldBytes -= p.items.Len()
 		p.items.Reset(e.hub.buffers)
@@ -70,7 +64,7 @@ func (e *errand) paginate(r *request, page *rules.Page) bool {
 	}
 	e.reply(p.header(e.group.Protocol))
 	e.heldBytes -= p.items.Len()
-	p.items.Drain(e.hub.buffers, e.reply)
+	e.replyFrom(&p.items)
 	return true
 }
 
@@ -93,7 +87,8 @@ func (e *errand) walk(p *pages, ask func(step []byte) (resp.Value, bool), key ..
 		e.heldBytes -= p.items.Len()
 		p.add(e.hub.buffers, reply.Items[1].Items)
 		e.heldBytes += p.items.Len()
-		if int64(p.items.Len()+seenEntryBytes*len(p.seen)) > p.MaxBytes {
+		e.errandBytes = keyname.SetEntryBytes * len(p.seen)
+		if int64(p.items.Len()+e.errandBytes) > p.MaxBytes {
 			return resp.Value{}, false
 		}
 		if cursor = reply.Items[0].Text; string(cursor) == "0" {
@@ -109,12 +104,9 @@ func (p *pages) add(pool *buffer.Pool, items []resp.Value) {
 		width = 1
 	}
 	for ; len(items) >= width; items = items[width:] {
-		name := items[0].Text
-		p.seen[[2]uint64{maphash.Bytes(fingerprintSeeds[0], name), maphash.Bytes(fingerprintSeeds[1], name)}] = struct{}{}
-		if len(p.seen) == p.count {
+		if !p.seen.Add(items[0].Text) {
 			continue
 		}
-		p.count++
 		if p.Take != command.TakeValues {
 			p.items.Write(pool, items[0].Raw)
 		}
@@ -125,7 +117,7 @@ func (p *pages) add(pool *buffer.Pool, items []resp.Value) {
 }
 
 func (p *pages) header(protocol int) []byte {
-	count := p.count
+	count := len(p.seen)
 	if p.Take == command.TakePairs && (protocol == 2 || p.Reply != command.ReplyMap) {
 		count *= 2
 	}

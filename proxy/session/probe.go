@@ -31,14 +31,13 @@ type probeRun struct {
 }
 
 // probe asks Redis, as the client's user, for the sizes that the session's review needs.
-func (e *errand) probe(*request) {
+func (e *errand) probe() {
 	review, counters := &e.review, &e.hub.counters
 	defer e.probing.detach()
 	for ; len(review.probes) > 0; review.probes = review.Probes() {
 		counters.Probes += uint64(len(review.probes))
 		e.probeRound()
 	}
-	review.decided = e.hub.loop.Now()
 	if count, cause := review.FailedProbes(); count > 0 {
 		counters.FailedProbes += uint64(count)
 		e.hub.warn("probe failed", "", zap.String("error", printable(cause)), zap.String("client", e.peer()), zap.String("user", printable(e.group.User)))
@@ -104,7 +103,7 @@ func (e *errand) sendProbes(run *probeRun, routes *topology.Map) {
 	var link *upstream.Link
 	var err error
 	node := e.nodeOfKey(e.review.probes[run.indexes[0]].Key)
-	if run.db == e.group.DB && e.needs&touchyNeeds == 0 {
+	if run.db == e.db() && e.needs&touchyNeeds == 0 {
 		link, err = e.tryAwait(func() *upstream.Link {
 			if e.routes != routes {
 				return e.group.SharedAt(node(), upstream.PlainLane) // nothing is in flight after a change of map

@@ -38,6 +38,7 @@ type redirection struct {
 	watching bool
 	detour   *detour
 	join     *join
+	piece    int // its index among the join's pieces
 }
 
 // detour is the way of a request that has been turned away.
@@ -57,7 +58,9 @@ func isRedirect(reply []byte) bool {
 // check reports whether it has taken p, so that the client must not see it yet, or ever.
 func (b *batch) check(p []byte, ended int) (taken bool) {
 	if b.Replies+ended > 1 {
-		b.keepReply(p)
+		if !b.skipEarly || !bytes.Equal(p, queuedReply) {
+			b.keepReply(p)
+		}
 		return true
 	}
 	if !b.inLast {
@@ -230,7 +233,7 @@ func (s *Session) followRedirect() {
 	}
 	b.link, b.Replies, b.answered, b.bytes, b.inLast = link, d.replies, 0, 0, false
 	s.pending++
-	link.Send(&b.Call, b.requests)
+	b.transmit(b.requests)
 }
 
 // limitWaitBehindBlockedCall gives up on a request that was turned away while a
@@ -277,7 +280,6 @@ func (s *Session) failDetour(b *batch, errorReply []byte) {
 func (s *Session) abandonDetour(b *batch, cause error) {
 	s.giveUp(causeOfNoLink(cause), cause)
 	s.abandonAfter(b)
-	b.join = nil
 	b.release()
 }
 

@@ -23,7 +23,7 @@ func (s *Session) submitByRole(r *request, to target) bool {
 		return s.sendPause(r, to)
 	case command.RoleClientID:
 		return s.sendAlone(r, to, sending{own: needID, keeps: true})
-	case command.RoleSticky, command.RoleReadMode:
+	case command.RoleSticky, command.RoleCapabilities, command.RoleReadMode:
 		return s.sendAlone(r, to, sending{own: needState, keeps: true})
 	case command.RoleUnknown:
 		return s.sendAlone(r, to, sending{own: needUnknown, patience: upstream.Blocking, then: keepUnlessUnknown})
@@ -37,18 +37,22 @@ func (s *Session) submitByRole(r *request, to target) bool {
 	case command.RoleMulti:
 		return s.sendMulti(r)
 	case command.RoleWatch:
+		s.watches++
 		return s.sendAlone(r, to, sending{own: needWatch, keeps: true, hold: s.routes.Cluster, then: noteWatch})
 	case command.RoleUnwatch:
 		if s.needs&needWatch != 0 {
-			return s.sendAlone(r, to, sending{hold: true, then: noteUnwatch})
+			return s.sendAlone(r, to, sending{hold: s.routes.Cluster, then: s.endWatchOnSuccess()})
 		}
 	case command.RoleWait:
+		if s.needs&needWait != 0 && len(s.own) > 0 && !s.wroteElsewhere(s.own[0].link) {
+			return s.sendAlone(r, to, blockingCall)
+		}
 		return s.runErrand(r, (*errand).wait)
 
 	case command.RoleAuth, command.RoleHello:
 		return s.runErrand(r, (*errand).logIn)
 	case command.RoleSelect:
-		return s.runErrand(r, (*errand).selectDB)
+		return s.sendSelect(r, to)
 	case command.RoleReset:
 		return s.runErrand(r, (*errand).reset)
 
@@ -56,8 +60,6 @@ func (s *Session) submitByRole(r *request, to target) bool {
 		return s.sendLabel(r, to)
 	case command.RoleGetName:
 		return s.runErrand(r, (*errand).getName)
-	case command.RoleMaintNotifications:
-		return s.sendPlain(withoutArguments(r), to)
 	case command.RoleReplyMode:
 		return s.runErrand(r, (*errand).setReplyMode)
 	case command.RoleTracking:

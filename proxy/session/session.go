@@ -60,8 +60,14 @@ type Session struct {
 	stream *stream
 	txn    *transaction
 	review review
-	watch  watch
-	tunnel tunnel
+	// reviewSize is how many requests the next review may take.
+	reviewSize int
+	watch      watch
+	// watches changes with each WATCH, so that the reply to an earlier EXEC does not end a later one.
+	watches int
+	tunnel  tunnel
+
+	selects selects
 
 	opened, active time.Time
 	peerText       string
@@ -69,9 +75,11 @@ type Session struct {
 
 // intake is the client's input on its way to being dispatched.
 type intake struct {
-	input  buffer.Flat // what could not be dispatched when it arrived
-	framer resp.RequestFramer
-	stage  stage
+	input buffer.Input // what could not be dispatched when it arrived
+	// gathered is a request that was too long for the input to hold, and comes before it.
+	gathered *request
+	framer   resp.RequestFramer
+	stage    stage
 	// starved: the input holds no whole request.
 	starved bool
 	// holding: the next request waits for all earlier replies.
@@ -80,6 +88,8 @@ type intake struct {
 	ended bool
 	// alarmSet: a timer will wake the session.
 	alarmSet bool
+	// yielding: it has more to do once the loop's other sockets have had a turn.
+	yielding bool
 	// cutOff: a request has been dispatched since the shutdown began.
 	cutOff      bool
 	lastCommand int
@@ -89,7 +99,7 @@ type intake struct {
 func (h *Hub) Open(conn transport.Conn) *Session {
 	now := h.loop.Now()
 	s := &Session{hub: h, conn: conn, id: h.process.lastID.Add(1), opened: now, active: now}
-	s.starved, s.window, s.lastCommand = true, firstWindow, -1
+	s.starved, s.window, s.lastCommand, s.reviewSize = true, firstWindow, -1, maxReviewed
 	if !h.config.Sharing {
 		s.needs = needNoSharing
 	}
@@ -107,7 +117,7 @@ func (s *Session) OnData(p []byte) {
 	s.hub.counters.RequestBytes += uint64(len(p))
 	s.active, s.starved = s.hub.loop.Now(), false
 	s.group.NoteActivity(s.active)
-	if s.input.Len() == 0 {
+	if s.input.Len() == 0 && !s.yielding {
 		p = p[s.process(p):] // the usual case, with no copy
 	}
 	if len(p) > 0 && s.phase == serving {
@@ -126,7 +136,7 @@ func (s *Session) OnEnd(error) {
 
 // OnDrained implements transport.Handler.
 func (s *Session) OnDrained() {
-	if s.congested || s.phase == finishing {
+	if s.congested || s.phase == finishing || s.joinIsNext() {
 		s.wake()
 	}
 }
@@ -162,6 +172,18 @@ func (s *Session) wakeAfter(delay time.Duration) {
 	})
 }
 
+// yieldTurn lets the loop serve others before this session goes on with a long job.
+func (s *Session) yieldTurn() {
+	if s.yielding {
+		return
+	}
+	s.yielding = true
+	s.hub.loop.After(0, func() {
+		s.yielding = false
+		s.wake()
+	})
+}
+
 func (s *Session) runSafely() {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -177,17 +199,21 @@ func (s *Session) run() {
 	if s.phase == closed {
 		return
 	}
+	s.writeJoined()
 	s.regulate()
 	for s.phase != closed {
 		if s.redirected > 0 {
 			s.followRedirect()
 			break
 		}
-		if s.errand != nil && !s.stepErrand() || s.phase != serving || s.starved {
+		if s.errand != nil && !s.stepErrand() || s.phase != serving || s.starved || s.yielding {
 			break
 		}
-		taken := s.process(s.input.Bytes())
-		s.input.Discard(s.hub.buffers, min(taken, s.input.Len())) // finishing empties it
+		taken := s.process(s.input.Front())
+		if s.input.Discard(s.hub.buffers, min(taken, s.input.Len())) { // closing empties it
+			s.starved = false
+			s.yieldTurn()
+		}
 		if s.errand == nil {
 			break
 		}
@@ -208,6 +234,9 @@ func (s *Session) settle() {
 	}
 	if s.ended {
 		s.windDown()
+	}
+	if s.atRest() {
+		s.selects.switches = 0
 	}
 	if s.atRest() && len(s.own) > 0 {
 		s.returnUnneededLinks()
@@ -285,6 +314,9 @@ func (s *Session) close() {
 	s.dropReview()
 	s.endTransaction()
 	s.input.Reset(h.buffers)
+	s.dropStream()
+	s.gathered = nil
+	s.charge(0)
 	s.abandonAfter(nil)
 	s.resumeLinks()
 	s.returnLinks()

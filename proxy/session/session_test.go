@@ -14,7 +14,8 @@ import (
 var menu = []string{
 	"GET #", "GET #", "SET k #", "HGETALL #", "HGETALL big", "KEYS *", "BLPOP k #",
 	"MULTI", "EXEC", "DISCARD", "WATCH k", "UNWATCH", "MULTI,SET k #,HGETALL #,EXEC", "MULTI,SET k #,HGETALL big,EXEC",
-	"SELECT 0", "SELECT 1", "SELECT 99", "RESET", "CLIENT SETNAME #", "SET k " + strings.Repeat("v", 100_000) + "#",
+	"SELECT 0", "SELECT 1", "SELECT 99", "RESET", "CLIENT SETNAME #", "SELECT 1,HGETALL #,SELECT 0,GET #,SELECT 1,SELECT 99,HGETALL big,SELECT 0",
+	"WATCH k,MULTI,HGETALL #,EXEC,WATCH k,GET #", "SET k " + strings.Repeat("v", 100_000) + "#",
 	// The model does not say what these do inside MULTI.
 	"!EVAL s 0 #", "!MODULE.COMMAND #",
 	"!AUTH ann good", "!AUTH bob good", "!AUTH ann bad", "!CLIENT REPLY OFF", "!CLIENT REPLY ON", "!SUBSCRIBE c", "!UNSUBSCRIBE c",

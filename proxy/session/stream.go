@@ -3,6 +3,7 @@ package session
 import (
 	"slices"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/mirror"
@@ -26,14 +27,18 @@ const (
 	headBytes = 8 << 10
 )
 
-// stream is a request that passes through in pieces, on the client's own link.
+// stream is a request that is taken from the input in pieces. They pass through
+// on the client's own link, are dropped for a refusal, or else are kept.
 type stream struct {
-	head       *request // its first arguments
-	argc, size int64
-	link       *upstream.Link // nil if it is being refused
-	batch      *batch         // nil once Redis has answered, and in a tunnel
-	refusal    *rules.Verdict
+	head    *request       // its first arguments; nil if it has to be seen whole
+	size    int64          // so far
+	link    *upstream.Link // set if it passes through
+	batch   *batch         // nil once Redis has answered, and in a tunnel
+	refusal *rules.Verdict
+	kept    buffer.Queue
 }
+
+func (st *stream) keeps() bool { return st.link == nil && st.refusal == nil }
 
 // summary is the first arguments of a request, as a request of their own.
 func summary(args [][]byte) *request {
@@ -66,53 +71,73 @@ func (s *Session) sendSummarised(r *request, wire []byte) {
 // startStream deals with a request that has begun to arrive. It returns true
 // if that now streams; otherwise it waits, for the rest of it or for a link.
 func (s *Session) startStream(input []byte) bool {
-	if s.seal(); s.awaited != nil && s.awaited.Err() != nil && !s.awaitOver() {
-		s.cannotServe(s.takeLinkError())
+	s.seal()
+	_, declared := s.framer.Declared()
+	missing, fits := int(declared)-len(input), len(input) < buffer.MaxFrontBytes
+	if fits && missing < largeRequestBytes || s.limits().BeforeLogin {
+		s.starved = true
 		return false
 	}
-	argc, declared := s.framer.Declared()
-	head := s.streamableHead(input, declared)
-	if s.starved = head == nil; s.starved {
+	st := &stream{head: s.streamableHead(input)}
+	if !s.planStream(st, missing) {
 		return false
 	}
-	st := &stream{head: head, argc: int64(argc)}
-	judge, now := s.hub.judge, s.hub.loop.Now()
-	if limit, blocks := judge.ValueLimit(head.spec, head.Args, s.rulesClient(), now); blocks {
-		// No byte may go out while it could still be refused.
-		verdict := judge.InspectRequest(head.spec, head.Args, declared, st.argc, s.rulesClient(), now)
-		if s.starved = declared <= limit || verdict.Action != rules.Refuse; s.starved {
-			return false
-		}
-		if !verdict.Observe {
-			st.refusal = cloneVerdict(verdict)
-		}
-	}
-	s.beginRequest()
-	if st.refusal == nil && !s.openStream(st, declared) {
+	if st.keeps() && fits {
+		s.starved = true
 		return false
 	}
-	s.stream, s.lastCommand = st, head.spec.ID
+	s.stream = st
 	return true
 }
 
-func (s *Session) streamableHead(input []byte, declared int64) *request {
-	gathered := declared >= maxGatheredBytes
-	if !gathered && declared-int64(len(input)) < largeRequestBytes || s.limits().BeforeLogin {
-		return nil
+// planStream stops keeping a request once what it has declared allows that. missing
+// is how much of its present argument is to come. It returns false if it has to wait for a link.
+func (s *Session) planStream(st *stream, missing int) bool {
+	if s.awaited != nil && s.awaited.Err() != nil && !s.awaitOver() {
+		s.cannotServe(s.takeLinkError())
+		return false
 	}
+	head := st.head
+	if head == nil {
+		return true
+	}
+	_, declared := s.framer.Declared()
+	judge, now := s.hub.judge, s.hub.loop.Now()
+	limit, blocks := judge.ValueLimit(head.spec, head.Args, s.rulesClient(), now)
+	switch {
+	case blocks: // no byte may go out while it could still be refused
+		verdict := judge.InspectRequest(head.spec, head.Args, declared, int64(head.Argc), s.rulesClient(), now)
+		if declared <= limit || verdict.Action != rules.Refuse {
+			return true
+		}
+		s.beginRequest()
+		st.refusal = cloneVerdict(verdict)
+		st.kept.Reset(s.hub.buffers)
+	case s.mustKeep(head, declared), declared < maxGatheredBytes && (missing < largeRequestBytes || !head.is(command.SingleKey)):
+		return true
+	default:
+		s.beginRequest()
+		if !s.openStream(st) {
+			return false
+		}
+		st.link.Conn().Transfer(&st.kept)
+	}
+	s.lastCommand = head.spec.ID
+	return true
+}
+
+// streamableHead returns the first arguments of a request, unless its way depends on the rest.
+func (s *Session) streamableHead(input []byte) *request {
 	var framer resp.RequestFramer
 	ahead := &s.hub.ahead
-	if framer.Next(input[:min(len(input), headBytes)], s.limits(), &ahead.Request); len(ahead.Args) < 2 {
+	framer.Next(input[:min(len(input), headBytes)], s.limits(), &ahead.Request)
+	if len(ahead.Args) < 2 {
 		return nil
 	}
 	head := summary(ahead.Args)
+	head.Argc, _ = s.framer.Declared()
 	if role := head.spec.Role; role != command.RolePlain && role != command.RoleUnknown || s.policy().Watches(head.spec) {
 		return nil
-	}
-	if s.mustKeep(head, declared) || !gathered && !head.is(command.SingleKey) {
-		if limit, blocks := s.hub.judge.ValueLimit(head.spec, head.Args, s.rulesClient(), s.hub.loop.Now()); !blocks || declared <= limit {
-			return nil
-		}
 	}
 	return head
 }
@@ -126,14 +151,14 @@ func (s *Session) mustKeep(head *request, declared int64) bool {
 	return s.hub.mirror != nil && declared <= mirror.MaxRequestBytes || s.frugal && declared <= maxSharedRequestBytes
 }
 
-func (s *Session) openStream(st *stream, declared int64) bool {
+func (s *Session) openStream(st *stream) bool {
 	if !s.hasRoom() || !s.followRoutes() {
 		return false
 	}
 	var to target
 	if s.routes.Cluster {
 		// An earlier request may yet be redirected, and must run first.
-		if s.starved = s.mustKeep(st.head, declared); s.starved || s.first != nil {
+		if s.first != nil {
 			return false
 		}
 		to = s.targetOf(topology.Slot(st.head.Args[1]))
@@ -167,7 +192,7 @@ func (s *Session) openStream(st *stream, declared int64) bool {
 // streamOn passes on what it can of input, and reports whether there may be more to do.
 func (s *Session) streamOn(input []byte) (taken int, progress bool) {
 	st, r := s.stream, &s.hub.request
-	if st.link != nil && st.link.Buffered() > highWater {
+	if st.keeps() && !s.planStream(st, s.framer.Expected()) || st.link != nil && st.link.Buffered() > highWater {
 		return 0, false
 	}
 	status := s.framer.Next(input, s.limits(), &r.Request)
@@ -208,10 +233,23 @@ func (s *Session) streamed(unsent []byte, n int, whole bool) {
 	}
 	if st.link != nil {
 		st.link.Write(unsent)
+	} else if st.keeps() {
+		st.kept.Write(s.hub.buffers, unsent)
 	}
-	if whole {
+	if whole && st.keeps() {
+		s.startErrand(nil, (*errand).gather)
+	} else if whole {
 		s.endStream()
 	}
+}
+
+// gather makes a request of the pieces that have been kept, to be dispatched like any other.
+func (e *errand) gather(*request) {
+	raw := e.concat(&e.stream.kept, editRoom)
+	e.errandBytes = len(raw)
+	var r *request
+	e.offLoop(func() { r = newRequest(raw) }, nil)
+	e.stream, e.gathered, e.starved = nil, r, false
 }
 
 func (s *Session) endStream() {
@@ -220,16 +258,16 @@ func (s *Session) endStream() {
 	if st.refusal != nil {
 		// Redis is asked about the same command with empty values.
 		args := slices.Clone(head.Args)
-		for !head.spec.Accepts(len(args)) && int64(len(args)) < st.argc {
+		for !head.spec.Accepts(len(args)) && len(args) < head.Argc {
 			args = append(args, nil)
 		}
-		s.startErrand(newRequest(resp.AppendCommand(nil, args...)), func(e *errand, r *request) { e.enforce(st.refusal, r) })
+		s.startErrand(newRequest(resp.AppendCommand(nil, args...)), func(e *errand, r *request) { e.enforce(st.refusal, nil, r) })
 		return
 	}
 	if head.Size = int(st.size); head.is(command.Write) {
 		s.noteWrite(head)
 	}
-	verdict := s.hub.judge.InspectRequest(head.spec, head.Args, st.size, st.argc, s.rulesClient(), s.hub.loop.Now())
+	verdict := s.hub.judge.InspectRequest(head.spec, head.Args, st.size, int64(head.Argc), s.rulesClient(), s.hub.loop.Now())
 	if verdict.Action == rules.Refuse {
 		s.record(hits.WouldBlock, head.spec, verdict)
 	} else {
@@ -241,7 +279,7 @@ func (s *Session) endStream() {
 // beginning when the link closes.
 func (s *Session) abandonStream() {
 	st := s.stream
-	s.stream = nil
+	s.dropStream()
 	if st.batch == nil || !st.batch.queued {
 		return
 	}
@@ -250,4 +288,11 @@ func (s *Session) abandonStream() {
 		before = b
 	}
 	s.abandonAfter(before)
+}
+
+func (s *Session) dropStream() {
+	if s.stream != nil {
+		s.stream.kept.Reset(s.hub.buffers)
+		s.stream = nil
+	}
 }

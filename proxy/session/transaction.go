@@ -6,7 +6,6 @@ import (
 
 	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
@@ -15,9 +14,13 @@ import (
 // transaction is an open MULTI whose commands arrive piecemeal.
 type transaction struct {
 	// requests holds MULTI and what has been queued, to make sense of EXEC's reply.
-	requests []byte
-	count    int
-	flags    command.Flags
+	requests buffer.Queue
+	// sharedBytes is the part of them that is huge requests, and not in the pool's buffers.
+	sharedBytes int
+	// whole replaces requests before the EXEC of a long transaction.
+	whole []byte
+	count int
+	flags command.Flags
 	// summarised: a streamed request is there without its data.
 	summarised bool
 	writes     rules.Transaction
@@ -43,15 +46,27 @@ func (s *Session) beginTransaction() {
 
 func (s *Session) endTransaction() {
 	if s.txn != nil {
-		s.hub.buffers.Put(s.txn.requests)
+		s.txn.requests.Reset(s.hub.buffers)
 		s.txn = nil
 	}
 }
 
 func (t *transaction) add(pool *buffer.Pool, raw []byte) {
-	t.requests = pool.Append(t.requests, raw)
+	t.requests.Write(pool, raw)
 	t.count++
 }
+
+// takeRequests returns the requests, with exec as the last, in one slice from the pool.
+func (t *transaction) takeRequests(pool *buffer.Pool, exec []byte) []byte {
+	if t.whole != nil {
+		t.count++
+		return pool.Adopt(append(t.whole, exec...))
+	}
+	t.add(pool, exec)
+	return t.requests.Take(pool)
+}
+
+func (t *transaction) unpooledBytes() int { return t.sharedBytes + len(t.whole) + t.writes.Bytes() }
 
 func (t *transaction) queue(pool *buffer.Pool, r *request) {
 	if db, ok := r.spec.Selects(r.Args); ok {
@@ -61,8 +76,18 @@ func (t *transaction) queue(pool *buffer.Pool, r *request) {
 		t.changes = append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.name = name }})
 	}
 	t.flags |= r.spec.Flags
-	t.writes.Queued(r.spec, r.Args)
-	t.add(pool, r.Raw)
+	if r.isCut() {
+		t.writes.QueuedWide(r.spec, r.Args)
+	} else {
+		t.writes.Queued(r.spec, r.Args)
+	}
+	if !r.huge {
+		t.add(pool, r.Raw)
+		return
+	}
+	t.requests.Share(pool, r.Raw)
+	t.sharedBytes += len(r.Raw)
+	t.count++
 }
 
 // currentDB is the database in which the client's next command would run.
@@ -70,7 +95,7 @@ func (s *Session) currentDB() int {
 	if s.txn != nil {
 		return s.txn.db
 	}
-	return s.group.DB
+	return s.db()
 }
 
 func (s *Session) sendMulti(r *request) bool {
@@ -78,6 +103,7 @@ func (s *Session) sendMulti(r *request) bool {
 		if sent, isWhole := s.sendWholeTransaction(r); isWhole {
 			return sent
 		}
+		s.dropReview()
 		s.stage = piecemeal
 	}
 	if s.routes.Cluster {
@@ -90,95 +116,6 @@ func (s *Session) sendMulti(r *request) bool {
 			s.beginTransaction()
 		}
 	}})
-}
-
-// survey is what is known of a transaction that has arrived whole.
-type survey struct {
-	size    int // after MULTI, to the end of EXEC
-	slot    int
-	flags   command.Flags
-	watched bool
-}
-
-// surveyTransaction reports whether MULTI is followed by plain commands and EXEC. Only
-// then is a shared link safe: whatever Redis rejects, it is out of MULTI at the end.
-func (s *Session) surveyTransaction(multi *request) (t survey, isWhole bool) {
-	t.slot = noSlot
-	r, policy, limits := &s.hub.ahead, s.policy(), s.limits()
-	for rest := multi.following; !multi.Sloppy && s.replyMode != replySkipping && r.frameNext(rest, limits) && !r.Sloppy; rest = r.following {
-		if r.spec.Role == command.RoleExec && !policy.Watches(r.spec) {
-			t.size = len(multi.following) - len(r.following)
-			return t, !s.routes.Cluster || s.mayUseSlot(t.slot)
-		}
-		if r.spec.Role != command.RolePlain || s.routes.Cluster && s.joinSlot(&t.slot, r) != nil {
-			break
-		}
-		if len(r.Raw) > policy.BigRequestBytes() && s.inspectRequest(r).Action != rules.Pass {
-			break
-		}
-		t.flags |= r.spec.Flags
-		t.watched = t.watched || policy.Watches(r.spec)
-	}
-	return t, false
-}
-
-// eachQueued visits the commands of a surveyed transaction, and then its EXEC.
-func (s *Session) eachQueued(multi *request, t survey, visit func(*request)) {
-	r, limits := &s.hub.ahead, s.limits()
-	for rest := multi.following[:t.size]; r.frameNext(rest, limits); rest = r.following {
-		visit(r)
-	}
-}
-
-// sendWholeTransaction sends everything from MULTI to EXEC as one batch, unless
-// some of it is missing or a guard has to act on it.
-func (s *Session) sendWholeTransaction(multi *request) (sent, isWhole bool) {
-	t, isWhole := s.surveyTransaction(multi)
-	if !isWhole {
-		s.dropReview()
-		return false, false
-	}
-	if s.dropStaleReview(); t.watched && s.review.Review == nil {
-		s.beginReview(&rules.Transaction{})
-		s.eachQueued(multi, t, func(r *request) { s.addToReview(r) })
-		if !s.decideReview() {
-			return false, true
-		}
-	}
-	link, to := s.transactionLink(t.slot, t.flags, t.size > maxSharedRequestBytes)
-	if link == nil {
-		if err := s.takeLinkError(); err != nil {
-			s.cannotServe(err)
-		}
-		return false, true
-	}
-
-	defer s.dropReview()
-	verdicts := make([]*rules.Verdict, 0, 8)
-	for range s.review.left {
-		verdicts = append(verdicts, s.review.Next())
-	}
-	if slices.ContainsFunc(verdicts, func(v *rules.Verdict) bool { return v.Action != rules.Pass }) {
-		return false, false
-	}
-
-	b, policy := s.begin(link, to), s.policy()
-	b.kind = wholeTransaction
-	s.add(multi)
-	s.eachQueued(multi, t, func(r *request) {
-		if policy.Watches(r.spec) && len(verdicts) > 0 {
-			s.recordAll(hits.Observed, r.spec, verdicts[0].Findings)
-			verdicts = verdicts[1:]
-		}
-		if len(r.Raw) > policy.BigRequestBytes() {
-			s.recordAll(hits.Observed, r.spec, s.inspectRequest(r).Findings)
-		}
-		s.add(r)
-	})
-	s.watchExec(b)
-	s.seal()
-	multi.Size += t.size
-	return true, true
 }
 
 // transactionLink is linkFor for a whole transaction.
@@ -203,11 +140,13 @@ func (s *Session) watchExec(b *batch) {
 	if s.needs&needWatch == 0 {
 		return
 	}
-	if s.holding, b.watching = true, true; s.watch.asked {
+	s.holding, b.watching = s.routes.Cluster, true
+	if s.watch.asked {
 		b.link.SendIgnoring(askingRequest)
 	}
+	watches := s.watches
 	b.then = func(b *batch, _ *resp.ReplyScanner) {
-		if b.kind == wholeTransaction {
+		if b.kind == wholeTransaction && s.watches == watches {
 			s.endWatch()
 		}
 	}
@@ -219,7 +158,7 @@ func (s *Session) submitInTransaction(r *request) bool {
 	}
 	how := sending{unmirrored: true}
 	switch r.spec.Role {
-	case command.RolePlain, command.RoleBlocking, command.RoleUnwatch:
+	case command.RolePlain, command.RoleBlocking, command.RoleUnwatch, command.RoleMaintNotifications:
 	case command.RoleWait:
 		if s.stage != vouched && s.wroteElsewhere(s.own[0].link) && r.spec.Accepts(len(r.Args)) {
 			s.startErrand(r.clone(), (*errand).queueWait)
@@ -238,8 +177,6 @@ func (s *Session) submitInTransaction(r *request) bool {
 		if r.spec.Accepts(len(r.Args)) {
 			return s.enterTunnel(r)
 		}
-	case command.RoleMaintNotifications:
-		r = withoutArguments(r)
 	case command.RoleTracking:
 		how.own, how.keeps = needTracking, true
 	default:
@@ -255,16 +192,20 @@ func (s *Session) submitInTransaction(r *request) bool {
 // sendExec ends the transaction, as every EXEC does, even one that Redis rejects.
 func (s *Session) sendExec(r *request) bool {
 	t := s.txn
-	link, to := s.transactionLink(t.slot, t.flags, t.needsOwnLink || len(t.requests) > maxSharedRequestBytes)
+	if t.requests.Len() > buffer.MaxReusedBytes {
+		spare := len(r.Raw)
+		s.startErrand(nil, func(e *errand, _ *request) { t.whole, t.sharedBytes = e.concat(&t.requests, spare), 0 })
+		return false
+	}
+	link, to := s.transactionLink(t.slot, t.flags, t.needsOwnLink || t.requests.Len()+len(t.whole) > maxSharedRequestBytes)
 	if link == nil {
 		return s.unserved(r)
 	}
 	s.count(r)
-	t.add(s.hub.buffers, r.Raw)
-	s.noteWrites(t.requests)
+	requests := t.takeRequests(s.hub.buffers, r.Raw)
+	s.noteWrites(requests)
 	b := s.begin(link, to)
-	b.kind, b.flags, b.summarised = wholeTransaction, t.flags, t.summarised
-	b.requests, t.requests = t.requests, nil
+	b.kind, b.flags, b.summarised, b.requests = wholeTransaction, t.flags, t.summarised, requests
 	b.count, b.size = 1, len(b.requests)
 	s.inFlight++
 	s.inFlightBytes += b.size
@@ -287,6 +228,10 @@ func (s *Session) sendExec(r *request) bool {
 
 // noteWrites is noteWrite for requests that are about to run, however long ago they were queued.
 func (s *Session) noteWrites(requests []byte) {
+	if len(requests) > buffer.MaxReusedBytes {
+		s.hub.judge.WroteAny(s.hub.loop.Now())
+		return
+	}
 	for r := &s.hub.ahead; r.frameNext(requests, s.limits()); requests = r.following {
 		if r.is(command.Write) {
 			s.noteWrite(r)
@@ -337,9 +282,12 @@ func noteWatch(b *batch, reply *resp.ReplyScanner) {
 	}
 }
 
-func noteUnwatch(b *batch, reply *resp.ReplyScanner) {
-	if !failed(reply) {
-		b.session.endWatch()
+func (s *Session) endWatchOnSuccess() func(*batch, *resp.ReplyScanner) {
+	watches := s.watches
+	return func(_ *batch, reply *resp.ReplyScanner) {
+		if !failed(reply) && s.watches == watches {
+			s.endWatch()
+		}
 	}
 }
 

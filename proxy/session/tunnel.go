@@ -22,7 +22,7 @@ func (s *Session) enterTunnel(r *request) bool {
 	if s.replyMode == replyOff {
 		link.Write(resp.Command("CLIENT", "REPLY", "OFF"))
 	}
-	s.tunnel = tunnel{inMulti: s.txn != nil, dbBefore: s.group.DB}
+	s.tunnel = tunnel{inMulti: s.txn != nil, dbBefore: s.db()}
 	s.useDB(s.currentDB())
 	s.endTransaction()
 	s.needs, s.replyMode = s.needs|needTunnel, replyOn

@@ -124,7 +124,7 @@ func (e *errand) reached(r *request, links []*upstream.Link) (lowest []int64, fa
 	lowest = slices.Repeat([]int64{math.MaxInt64}, len(r.Args)-2)
 	question := resp.Command(append([]string{r.spec.Name}, slices.Repeat([]string{"0"}, len(r.Args)-1)...)...)
 	for _, link := range links {
-		reply := e.ask(link, question)
+		reply := e.mustInquire(link, question)
 		if reply.Type == ':' {
 			reply.Items = []resp.Value{reply}
 		}

@@ -71,13 +71,20 @@ func (w *world) ResolveRedirect(_ topology.Node, _ int, _ string, done func(stri
 	done("", topology.ErrNoAddress)
 }
 
+func (w *world) Go(work, done func()) {
+	w.Post(func() {
+		work()
+		done()
+	})
+}
+
 func (w *world) After(delay time.Duration, run func()) {
 	w.tasks = append(w.tasks, task{due: w.now.Add(delay), run: run})
 }
 
 func (w *world) Dial(_ topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
 	w.Post(func() {
-		link := &fakeLink{fakeConn: fakeConn{handler: handler}, server: model{user: "default", ran: w.ran}}
+		link := &fakeLink{fakeConn: fakeConn{handler: handler, pool: &w.buffers}, server: model{user: "default", ran: w.ran}}
 		w.links = append(w.links, link)
 		done(link, nil)
 	})
@@ -173,6 +180,7 @@ func (w *world) serve(link *fakeLink, n int) bool {
 
 type fakeConn struct {
 	handler            transport.Handler
+	pool               *buffer.Pool
 	incoming, written  []byte
 	paused, closed     bool
 	halfClosed         bool
@@ -190,6 +198,8 @@ func (c *fakeConn) Write(p []byte) {
 		c.written = append(c.written, p...)
 	}
 }
+
+func (c *fakeConn) Transfer(q *buffer.Queue) { q.Drain(c.pool, c.Write) }
 
 func (c *fakeConn) Peer() netip.AddrPort {
 	if c.panicsOnInspection {
@@ -220,7 +230,7 @@ type fakeClient struct {
 
 func (w *world) connect() *fakeClient {
 	c := &fakeClient{direct: model{user: "default", guarded: true, ran: map[string]int{}}}
-	c.handler = w.hub.Open(c)
+	c.pool, c.handler = &w.buffers, w.hub.Open(c)
 	w.clients = append(w.clients, c)
 	return c
 }

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -17,6 +18,8 @@ type Conn interface {
 	// Write sends or copies p. What a broken socket cannot take is dropped,
 	// and its Handler learns of that through OnEnd.
 	Write(p []byte)
+	// Transfer is Write for all that a queue holds, without copying it.
+	Transfer(q *buffer.Queue)
 	// Buffered is the number of written bytes that the kernel has not taken.
 	Buffered() int
 	// SetPaused stops or resumes reading.
@@ -58,6 +61,8 @@ type Loop interface {
 	Post(task func())
 	// After runs task on the loop once delay has passed.
 	After(delay time.Duration, task func())
+	// Go runs work that would hold up the loop on another goroutine, and then done on the loop.
+	Go(work, done func())
 	// Dial connects to node, resolving its name anew, and later calls done on the loop.
 	Dial(node topology.Node, handler Handler, done func(Conn, error))
 }

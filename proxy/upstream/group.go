@@ -42,11 +42,7 @@ type Group struct {
 
 // Permissions holds the times until which answers about a user stand.
 type Permissions struct {
-	// MayUnlink and MayNotUnlink are about running both DEL and UNLINK on any key;
-	// UnlinkByKey says that it depends on the key.
-	MayUnlink, MayNotUnlink, UnlinkByKey time.Time
-	MayNotReadACL                        time.Time
-	NeedsPassword                        time.Time
+	NeedsPassword time.Time
 }
 
 type nodeLinks struct {

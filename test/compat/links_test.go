@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -201,5 +202,19 @@ func TestScriptDebugger(t *testing.T) {
 	c.Send("continue")
 	if got := readToEnd(t, c); !strings.HasSuffix(got, "+<endsession>\r\n:42\r\n") {
 		t.Errorf("the session ended with %q", got)
+	}
+}
+
+// Valkey would answer a replica's client that has this capability with the primary's own address.
+func TestNoClientIsRedirectedRoundTheProxy(t *testing.T) {
+	t.Parallel()
+	replica := redistest.StartReplica(t, redistest.Start(t))
+	proxy := harness.Start(t, harness.Options{Upstream: replica.Addr})
+	for _, commands := range []string{"CLIENT CAPA redirect", "CLIENT CAPA other REDIRECT", "MULTI ; CLIENT CAPA redirect ; EXEC"} {
+		c := proxy.Dial()
+		if got, want := harness.Ask(t, c, commands), harness.Ask(t, redistest.Dial(t, replica.Addr), commands); !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", commands, got, want)
+		}
+		harness.Expect(t, c, "GET k ; SET k v", "$-1", "-READONLY")
 	}
 }

@@ -1,0 +1,8 @@
+package proxy
+
+func (l *loop) Go(work, done func()) {
+	go func() {
+		work()
+		l.Post(done)
+	}()
+}
