@@ -11,6 +11,7 @@ import (
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/hits"
 	"github.com/respguard/respguard/internal/logging"
+	"github.com/respguard/respguard/internal/metrics"
 	"github.com/respguard/respguard/internal/mirror"
 	"github.com/respguard/respguard/internal/takeover"
 	"github.com/respguard/respguard/internal/topology"
@@ -124,7 +125,12 @@ func adminOptions(server *proxy.Server, parts session.Options, tracker *topology
 	cfg := server.Config()
 	options := admin.Options{
 		Addr: cfg.Admin, Token: cfg.AdminToken, Pprof: cfg.Pprof, Version: version(), Logger: log.Logger,
-		Counters: server.Counters, Config: server.Config, Hits: parts.Hits, LogDrops: log.Dropped,
+		Config: server.Config, Hits: parts.Hits, LogDrops: log.Dropped,
+		Counters: func() *metrics.Counters {
+			counters := server.Counters()
+			counters.Probes += parts.Hits.Probes() // those that are sent off the loops
+			return counters
+		},
 		Ready: func() error {
 			if server.Draining() {
 				return proxy.ErrShuttingDown

@@ -47,7 +47,7 @@ func (r *Refusals) WriteExemptions(w io.Writer) error {
 	header := "# The policy in force would refuse none of the commands seen.\nexemptions: []\n"
 	if len(written) > 0 {
 		header = "# These let through what the policy in force would refuse, of the commands seen up to " + r.time.UTC().Format(time.RFC3339) + ".\n" +
-			"# Each lets Redis stall again: narrow it with client_name, max_elements or until.\nexemptions:\n"
+			"# Add them to those that you have. Each lets Redis stall again: narrow it with client_name, max_elements or until.\nexemptions:\n"
 	}
 	if r.estimated {
 		header = "# A proxy of the first release does not record what a command cost, or that it was inside MULTI.\n" +

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,6 +26,7 @@ type inspector struct {
 	tracker  *topology.Tracker
 	endpoint *topology.Endpoint
 	logger   *zap.Logger
+	probes   *atomic.Uint64
 	warn     sync.Once
 
 	mu     sync.Mutex
@@ -37,9 +39,9 @@ type place struct {
 	db   int
 }
 
-func newInspector(options Options) (*inspector, error) {
+func newInspector(options Options, probes *atomic.Uint64) (*inspector, error) {
 	endpoint, err := topology.Upstream(options.Config())
-	return &inspector{tracker: options.Tracker, endpoint: endpoint, logger: options.Logger, denied: map[string]time.Time{}}, err
+	return &inspector{tracker: options.Tracker, endpoint: endpoint, logger: options.Logger, probes: probes, denied: map[string]time.Time{}}, err
 }
 
 // inspect returns what it could find out, and how long to rest before the next call.
@@ -83,7 +85,7 @@ func (in *inspector) locate(keys []subject) map[place][]subject {
 	return places
 }
 
-// measure looks up keys that share a node and a database, in two round trips.
+// measure looks up keys that share a node and a database, in three round trips.
 func (in *inspector) measure(ctx context.Context, client *redis.Client, keys []subject) (map[subject]*measurement, error) {
 	conn := client.Conn() // never redials, which would lose the database
 	defer func() { _ = conn.Close() }()
@@ -92,60 +94,100 @@ func (in *inspector) measure(ctx context.Context, client *redis.Client, keys []s
 			return nil, err
 		}
 	}
+	in.keepIdleTimes(ctx, conn)
 	pipe := conn.Pipeline()
 	types, ttls := make([]*redis.StatusCmd, len(keys)), make([]*redis.Cmd, len(keys))
 	for i, key := range keys {
 		types[i], ttls[i] = pipe.Type(ctx, key.name), pipe.Do(ctx, "PTTL", key.name)
 	}
-	_, err := pipe.Exec(ctx)
+	sent, err := pipe.Exec(ctx)
+	in.count(sent)
 
 	found := map[subject]*measurement{}
-	var readSizes []func()
 	for i, key := range keys {
-		ttl, ttlErr := ttls[i].Int64()
-		if ttlErr != nil || types[i].Err() != nil {
-			continue
-		}
-		m := &measurement{keyType: types[i].Val(), ttl: ttl, length: -1}
-		found[key] = m
-		if !m.missing() {
-			readSizes = append(readSizes, in.askSize(ctx, pipe, key.name, m))
+		if ttl, ttlErr := ttls[i].Int64(); ttlErr == nil && types[i].Err() == nil {
+			found[key] = &measurement{keyType: types[i].Val(), ttl: ttl, length: -1}
 		}
 	}
-	sent, _ := pipe.Exec(ctx) // each command keeps its own error
-	in.noteDenials(sent)
-	for _, read := range readSizes {
-		read()
-	}
+	in.askEach(ctx, pipe, found, in.askLength)
+	in.askEach(ctx, pipe, found, in.askMemory)
 	return found, err
 }
 
-// askSize queues the commands that size a key, and returns a function that puts
-// their replies in m.
-func (in *inspector) askSize(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
-	ask := func(name string, args ...any) *redis.Cmd {
-		if name == "" || in.isLeftOut(name) {
-			return redis.NewCmdResult(nil, redis.Nil)
+// keepIdleTimes stops the look-ups from making a key look recently used, on the
+// servers that have a way: Redis 7.2 and later.
+func (in *inspector) keepIdleTimes(ctx context.Context, conn *redis.Conn) {
+	pipe := conn.Pipeline()
+	in.queue(ctx, pipe, "CLIENT", "NO-TOUCH", "ON")
+	sent, _ := pipe.Exec(ctx)
+	in.noteDenials(sent)
+}
+
+// A question queues commands about a key, and returns a function that puts their replies in m.
+type question func(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) (read func())
+
+// askEach asks about every key that exists, in one round trip.
+func (in *inspector) askEach(ctx context.Context, pipe redis.Pipeliner, found map[subject]*measurement, ask question) {
+	var reads []func()
+	for key, m := range found {
+		if !m.missing() {
+			reads = append(reads, ask(ctx, pipe, key.name, m))
 		}
-		return pipe.Do(ctx, append([]any{name}, args...)...)
 	}
-	length := ask(command.ParseType([]byte(m.keyType)).LengthCommand(), key)
-	var more *redis.Cmd
-	if m.keyType == "string" {
-		more = ask("GETRANGE", key, 0, 1)
-	} else {
-		more = ask("MEMORY", "USAGE", key)
+	sent, _ := pipe.Exec(ctx) // each command keeps its own error
+	in.count(sent)
+	in.noteDenials(sent)
+	for _, read := range reads {
+		read()
+	}
+}
+
+// queue adds a command to pipe, unless it has no name or was denied lately.
+func (in *inspector) queue(ctx context.Context, pipe redis.Pipeliner, name string, args ...any) *redis.Cmd {
+	if name == "" || in.isLeftOut(name) {
+		return redis.NewCmdResult(nil, redis.Nil)
+	}
+	return pipe.Do(ctx, append([]any{name}, args...)...)
+}
+
+func (in *inspector) askLength(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
+	t := command.ParseType([]byte(m.keyType))
+	length, start := in.queue(ctx, pipe, t.LengthCommand(), key), redis.NewCmdResult(nil, redis.Nil)
+	if t == command.String {
+		start = in.queue(ctx, pipe, "GETRANGE", key, 0, 1)
 	}
 	return func() {
 		// No collection is empty but a stream: any other has just gone.
-		if n, err := length.Int64(); err == nil && (n > 0 || m.keyType == "stream") {
+		if n, err := length.Int64(); err == nil && (n > 0 || t == command.Stream) {
 			m.length = n
 		}
-		switch reply := more.Val().(type) {
-		case string:
-			m.json = jsonStart.MatchString(reply)
-		case int64:
-			m.memory = reply
+		text, _ := start.Text()
+		m.json = jsonStart.MatchString(text)
+	}
+}
+
+func (in *inspector) askMemory(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
+	if !memoryIsQuick(command.ParseType([]byte(m.keyType)), m.length) {
+		return func() {}
+	}
+	memory := in.queue(ctx, pipe, "MEMORY", "USAGE", key)
+	return func() { m.memory, _ = memory.Int64() }
+}
+
+// memoryIsQuick reports whether MEMORY USAGE ends with its five samples. On a
+// stream it also walks every consumer, and a module may walk its whole value. In
+// a hash table that is being resized, it steps over every bucket already emptied.
+func memoryIsQuick(t command.Type, length int64) bool {
+	const maxTableLength = 1 << 20 // about 2 ms of empty buckets
+	isTable := t == command.Hash || t == command.Set
+	return t == command.List || t == command.SortedSet || (isTable && length >= 0 && length <= maxTableLength)
+}
+
+// count leaves out commands that a failed connection or login kept from Redis.
+func (in *inspector) count(sent []redis.Cmder) {
+	for _, cmd := range sent {
+		if err := cmd.Err(); err == nil || (topology.IsReply(err) && !redis.IsAuthError(err)) {
+			in.probes.Add(1)
 		}
 	}
 }
@@ -170,5 +212,6 @@ func (in *inspector) noteDenials(sent []redis.Cmder) {
 }
 
 func isDenial(err error) bool {
-	return redis.IsAuthError(err) || redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command")
+	return redis.IsAuthError(err) || redis.IsPermissionError(err) ||
+		redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "unknown subcommand") || redis.HasErrorPrefix(err, "Unknown subcommand")
 }

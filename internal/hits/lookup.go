@@ -29,6 +29,9 @@ type lookupState struct {
 	wait   time.Duration
 }
 
+// Probes returns how many commands the look-ups have sent to Redis, handshakes aside.
+func (r *Recorder) Probes() uint64 { return r.probes.Load() }
+
 // wantLookup notes that a key was hit since it was last looked up.
 func (r *Recorder) wantLookup(rec *record) {
 	if rec.kind == KindKey && !rec.cut && !rec.lookup.wanted {
@@ -39,7 +42,7 @@ func (r *Recorder) wantLookup(rec *record) {
 
 // lookUp measures the keys that are hit, until ctx ends.
 func (r *Recorder) lookUp(ctx context.Context) {
-	in, err := newInspector(r.options)
+	in, err := newInspector(r.options, &r.probes)
 	if err != nil {
 		r.options.Logger.Warn("cannot look up the type and TTL of big keys", zap.Error(err))
 		return

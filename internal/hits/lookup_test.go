@@ -3,6 +3,7 @@ package hits
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/internal/topology"
@@ -76,7 +78,7 @@ func TestLookupFindsTypeSizeAndTTL(t *testing.T) {
 	for key, want := range map[string]string{"h": "hash 2 false -1", "text": "string 0 false -1", "l": "list 3 false -1", "x": "stream 1 false -1"} {
 		e := find(t, s.Keys, key)
 		equal(t, key, fmt.Sprint(e.Type, " ", e.Elements, e.JSON, *e.TTLMillis), want)
-		equal(t, key+" has a size and advice on its TTL", e.Bytes > 0 && strings.Contains(strings.Join(e.Advice, " "), "no TTL"), true)
+		equal(t, key+" has a size and advice on its TTL", (e.Bytes > 0) == (e.Type != "stream") && strings.Contains(strings.Join(e.Advice, " "), "no TTL"), true)
 	}
 	if doc := find(t, s.Keys, "doc"); !doc.JSON || doc.Bytes != 7 || *doc.TTLMillis < 900_000 || *doc.TTLMillis > 1_000_000 {
 		t.Errorf("doc: %+v", doc)
@@ -91,6 +93,51 @@ func TestLookupFindsTypeSizeAndTTL(t *testing.T) {
 		return growth != nil && growth.Elements == 2
 	})
 	redistest.Eventually(t, "no connection is held", func() bool { return !strings.Contains(conn.Do("CLIENT", "LIST"), "cmd=memory") })
+}
+
+func TestLookupsAreCountedAndAskOnlyWhatIsQuick(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	conn := redistest.Dial(t, server.Addr)
+	must(t, conn, "HSET h f 1", "SET s v", "XADD x * a 1")
+	r := lookingUp(t, server.Address())
+	r.touch(t, 0, "h", "s", "x", "missing")
+
+	calls := map[string]int{}
+	for _, match := range regexp.MustCompile(`cmdstat_(type|pttl|[a-z]+len|getrange|memory)[^:]*:calls=(\d+)`).FindAllStringSubmatch(conn.Do("INFO", "commandstats"), -1) {
+		calls[match[1]], _ = strconv.Atoi(match[2])
+	}
+	equal(t, "commands", fmt.Sprint(calls), "map[getrange:1 hlen:1 memory:1 pttl:4 strlen:1 type:4 xlen:1]")
+	equal(t, "probes", r.Probes(), 13)
+	equal(t, "the memory of a huge set or a module's value is asked for", memoryIsQuick(command.Set, 2_000_000) || memoryIsQuick(command.ModuleType, -1), false)
+}
+
+func TestLookupKeepsIdleTimesWhereRedisCan(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	conn := redistest.Dial(t, server.Addr)
+	must(t, conn, "HSET small f 1")
+	_, dump, _ := strings.Cut(strings.TrimSuffix(conn.Do("DUMP", "small"), "\r\n"), "\r\n")
+	equal(t, "restore", conn.Do("RESTORE", "idle", "0", dump, "IDLETIME", "100000"), "+OK\r\n")
+	equal(t, "elements", lookingUp(t, server.Address()).touch(t, 0, "idle").Keys[0].Elements, 1)
+	stillIdle := len(conn.Do("OBJECT", "IDLETIME", "idle")) > len(":999\r\n")
+	equal(t, "still idle", stillIdle, conn.Do("CLIENT", "NO-TOUCH", "ON") == "+OK\r\n")
+}
+
+func TestARetryStormOnOneKeyGetsFewLookups(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, lookups := newRig(config.Default()), 0
+		for range 2 * time.Minute / lookupRound {
+			for range 100 {
+				r.tap.Record(blocked("cart:42"))
+			}
+			r.Totals()
+			keys, _ := r.dueLookups()
+			lookups += len(keys)
+			time.Sleep(lookupRound)
+		}
+		equal(t, "look-ups in two minutes", lookups, 8) // after 0, 1, 3, 7, 15, 31, 61 and 91 seconds
+	})
 }
 
 func TestLookupOnCluster(t *testing.T) {
@@ -123,7 +170,7 @@ func TestLookupRestsWhenTheLoginFails(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--requirepass", "secret")
 	r := lookingUp(t, address.Address{Network: "tcp", Addr: server.Addr})
-	in, err := newInspector(r.options)
+	in, err := newInspector(r.options, &r.probes)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,6 +179,7 @@ func TestLookupRestsWhenTheLoginFails(t *testing.T) {
 		equal(t, "found", len(found), 0)
 		equal(t, "rest", rest, deniedRest)
 	}
+	equal(t, "probes", r.Probes(), 0)
 	equal(t, "notes in the log", r.logs.FilterField(zap.String("reply", "NOAUTH")).Len(), 1)
 }
 

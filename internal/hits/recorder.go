@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -48,6 +49,7 @@ type Recorder struct {
 	now      func() time.Time
 	wake     chan struct{} // a tap has something
 	wanted   chan struct{} // a key needs a look-up
+	probes   atomic.Uint64
 
 	mu       sync.Mutex
 	taps     []*Tap

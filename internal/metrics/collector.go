@@ -145,7 +145,7 @@ func (s scrape) connections(c *Counters, limits config.Limits) {
 }
 
 func (s scrape) guards(c *Counters, recorder *hits.Recorder) {
-	s.counter("probes_total", "Size probes sent to Redis.")(float64(c.Probes))
+	s.counter("probes_total", "Commands that the proxy sent to Redis for itself: size probes, permission checks, pagination steps and look-ups of big keys.")(float64(c.Probes))
 	s.counter("failed_probes_total", "Size probes that failed, which lets their command through.")(float64(c.FailedProbes))
 
 	// A series that appeared with its first hit would hide that hit from increase().

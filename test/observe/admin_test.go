@@ -91,3 +91,12 @@ func TestATokenGuardsTheReport(t *testing.T) {
 	contains(t, without.Stderr, "RESPGUARD_ADMIN_TOKEN")
 	equal(t, "exit code with it", harness.Run(t, "report", proxy.Admin, "--token", token).Code, 0)
 }
+
+func TestBackgroundLookupsCountAsProbes(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{})
+	redistest.Dial(t, server.Addr).Do("SET", "blob", strings.Repeat("v", 20_000))
+	expect(t, proxy.Dial(), "$20000", "GET", "blob") // a hit that needs no probe of its own
+	waitEntry(t, proxy, "blob", lookedUp)
+	equal(t, "probes for TYPE, PTTL, STRLEN and GETRANGE", proxy.Metric("respguard_probes_total"), 4)
+}
