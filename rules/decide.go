@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -24,6 +25,7 @@ func (r *Review) decide(it *item, v *Verdict) {
 		v.Observe = true
 	}
 	it.verdict = v
+	r.endMeasurement(it)
 }
 
 // finding describes one of an item's keys.
@@ -34,10 +36,11 @@ func (r *Review) finding(it *item, k *ref) Finding {
 		t = it.Type
 	}
 	if k.subject != exempt && k.drift == nil && t != command.String {
-		f.Bytes = max(r.subjects[k.subject].memory, 0)
+		last := r.lastSeen(k.subject)
+		f.Elements, f.Bytes = cmp.Or(f.Elements, max(last.length, 0)), max(last.memory, 0)
 	}
 	switch f.Type = t.String(); {
-	case it.spec.Cost.Class == command.Extension:
+	case it.class() == command.Extension:
 		f.Elements, f.Bytes = 0, it.Cap
 	case t == command.String || t == command.ModuleType:
 		f.Elements = 0
@@ -53,7 +56,7 @@ func (r *Review) judgeByArguments(it *item, args [][]byte) {
 	it.cost = size{low: it.Cap, high: it.Cap}
 	f := Finding{Rule: it.rule.name, Key: []byte("*")}
 	switch {
-	case it.spec.Cost.Class == command.StreamTail:
+	case it.class() == command.StreamTail:
 		r.decide(it, r.overLimit(it))
 		return
 	case d.First != 0:
@@ -78,7 +81,7 @@ func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
 	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
 		v.Action, v.Edit = Rewrite, it.setCount
-	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.ledger.queued && !it.inMulti:
+	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.writes.queued && !it.inMulti:
 		v.Action, v.Refusal = Paginate, refusalText(it)
 		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: r.policy.pageBytes}
 		if cost.Class == command.Keyspace {
@@ -117,7 +120,7 @@ func withCount(d *command.Demand, count int64) Edit {
 
 func refusalText(it *item) string {
 	var excess string
-	switch class := it.spec.Cost.Class; {
+	switch class := it.class(); {
 	case class == command.Keyspace:
 		excess = "would walk the whole keyspace"
 	case class == command.Extension:

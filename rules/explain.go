@@ -68,7 +68,7 @@ func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Ex
 	if len(e.Reasons) == 0 {
 		e.because("no rule that is on judges %s before it runs", spec.Name)
 	}
-	e.Outcome = outcome(&e.Verdict)
+	e.Outcome = outcomeText(&e.Verdict)
 	return e
 }
 
@@ -101,7 +101,7 @@ func (e *Explanation) describe(r *Review, args [][]byte) {
 	}
 	e.describeRule(it.rule, it.limit)
 	e.because("its cost is %s", it.spec.Cost.Bound)
-	if it.spec.Cost.Class == command.CostlyWork {
+	if it.class() == command.CostlyWork {
 		e.because("a trim or a search is logged, never refused")
 	}
 	if len(r.subjects) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isTotal() {
@@ -148,12 +148,14 @@ func (l limits) String() string {
 func (s *subject) describe() string {
 	var text string
 	switch {
-	case s.length == 0:
+	case s.length == 0 && s.pending <= 0:
 		return "missing or empty"
-	case s.notTypes != 0:
+	case s.notTypes != 0 && s.length < 0:
 		return "of another type, which Redis will report"
 	case s.length > 0 && s.typ == command.String:
 		return fmt.Sprintf("a string of %d bytes", s.length)
+	case s.pending > 0:
+		text = fmt.Sprintf("%s of %d elements, with %d pending entries and consumers", s.typ, s.length, s.pending)
 	case s.length > 0:
 		text = fmt.Sprintf("%s of %d elements", s.typ, s.length)
 	case s.memory >= 0:
@@ -167,10 +169,13 @@ func (s *subject) describe() string {
 	case s.memory >= 0:
 		text += fmt.Sprintf(", about %d bytes in memory", s.memory)
 	}
+	if s.content >= 0 && s.content != unbounded {
+		text += fmt.Sprintf(", about %d bytes in its elements", s.content)
+	}
 	return text
 }
 
-func outcome(v *Verdict) string {
+func outcomeText(v *Verdict) string {
 	var text string
 	switch {
 	case v.Action == Refuse:

@@ -8,18 +8,29 @@ import (
 
 const notKnown = -1
 
-// facts is what probes have told about a key.
+const (
+	// largeElement has an allocation to itself in every type.
+	largeElement = 8 << 10
+	// minPendingBytes is the least memory that a pending entry or a consumer takes.
+	minPendingBytes = 24
+)
+
+// facts is what probes have told about a key. A number may be notKnown.
 type facts struct {
-	memory    int64 // by MEMORY USAGE, or notKnown
-	length    int64 // in elements, or a string's bytes, or notKnown
+	memory  int64 // by MEMORY USAGE
+	length  int64 // in elements, or a string's bytes
+	pending int64 // a stream's pending entries and consumers
+	content int64 // the bytes of its elements, by reading some; unbounded if memory has to do
+
 	typ       command.Type
 	noMemory  bool // MEMORY USAGE cannot be had, so bytes are not judged
 	confirmed bool // memory rests on every element, or on as many as the limit
+	exact     bool // content rests on every element
 }
 
 var (
-	noFacts    = facts{memory: notKnown, length: notKnown}
-	missingKey = facts{confirmed: true}
+	noFacts    = facts{memory: notKnown, length: notKnown, pending: notKnown, content: notKnown}
+	missingKey = facts{confirmed: true, exact: true}
 )
 
 // size bounds a key, or what a command takes from it.
@@ -31,6 +42,10 @@ type size struct {
 func (s *size) within(l limits) bool  { return s.high <= l.elements && s.highBytes <= l.bytes }
 func (s *size) exceeds(l limits) bool { return s.low > l.elements || s.lowBytes > l.bytes }
 
+func (s size) plus(t size) size {
+	return size{add(s.low, t.low), add(s.high, t.high), add(s.lowBytes, t.lowBytes), add(s.highBytes, t.highBytes)}
+}
+
 // mayBeList says whether memory can understate the length, as a compressed
 // list's does. Deleting costs by memory, so there it does not matter.
 func (f *facts) mayBeList(e *command.Extent, class command.Class) bool {
@@ -41,7 +56,15 @@ func (f *facts) mayBeList(e *command.Extent, class command.Class) bool {
 func (f *facts) size(e *command.Extent, class command.Class) size {
 	s := size{high: unbounded, highBytes: unbounded}
 	switch {
-	case f.length == 0 || (f.typ != command.AnyType && !e.Takes(f.typ)):
+	case f.typ != command.AnyType && !e.Takes(f.typ):
+		return size{}
+	case f.typ == command.Stream && e.Pending && f.length >= 0:
+		if s.low = add(f.length, max(f.pending, 0)); f.pending >= 0 {
+			s.high = s.low
+		} else if f.memory >= 0 {
+			s.high = add(f.length, f.memory/minPendingBytes)
+		}
+	case f.length == 0:
 		return size{}
 	case f.typ == command.String && f.length > 0:
 		return size{1, 1, f.length, f.length}
@@ -52,25 +75,29 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 	case f.memory >= 0 && !f.mayBeList(e, class):
 		s.high = f.memory / 2 // no other encoding takes less than two bytes an element
 	}
-	switch {
-	case f.memory >= 0 && f.confirmed:
-		s.lowBytes = f.content()
-		s.highBytes = s.lowBytes
+	// Deleting costs by memory, and reading by content.
+	switch byMemory := class == command.Deletion || !f.typ.CanOutgrowContent(); {
+	case f.exact && !byMemory:
+		s.lowBytes, s.highBytes = f.content, f.content
 	case f.memory >= 0:
-		s.highBytes = f.content()
+		if s.highBytes = f.stored(); !byMemory && f.content >= 0 {
+			s.highBytes = min(s.highBytes, f.content)
+		}
+		if f.confirmed && (byMemory || f.content >= 0) {
+			s.lowBytes = s.highBytes
+		}
 	case f.noMemory && f.typ != command.AnyType && f.typ != command.ModuleType:
 		s.highBytes = 0
 	}
 	return s
 }
 
-// content turns memory into the bytes that a client would get at least. The
-// allocator rounds up to one of four sizes in each doubling, so by up to a quarter.
-func (f *facts) content() int64 {
+// stored turns memory into the least bytes that the elements can have, if they take it all.
+// The allocator rounds up to one of four sizes in each doubling, so by up to a quarter.
+func (f *facts) stored() int64 {
 	const (
 		elementOverhead = 32      // in a hash table
 		nodeOverhead    = 1 << 10 // at most, in a list or a stream
-		largeElement    = 8 << 10 // has an allocation to itself in every type
 	)
 	if f.length <= 0 {
 		return f.memory
@@ -101,12 +128,12 @@ func cost(e *command.Extent, t command.Type, s size) size {
 	default:
 		c.low = taken(e, t, s.low)
 	}
-	c.weigh(e, s)
+	c.addBytes(e, s)
 	return c
 }
 
-// weigh gives a cost in elements its share of the key's bytes.
-func (s *size) weigh(e *command.Extent, key size) {
+// addBytes gives a cost in elements its share of the key's bytes.
+func (s *size) addBytes(e *command.Extent, key size) {
 	switch {
 	case e.Weightless || s.high == 0:
 	case key.low == key.high && key.high > 0:

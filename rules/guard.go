@@ -12,6 +12,8 @@ type tick int64
 const (
 	// smallFor is how long a probed size may clear commands.
 	smallFor = tick(100 * time.Millisecond)
+	// seenFor is how long it may say which probe to send first.
+	seenFor = tick(10 * time.Second)
 	// writeFlight is how long before a probe a write may have been sent, on
 	// another link, and still run after it.
 	writeFlight = tick(time.Second)
@@ -20,9 +22,9 @@ const (
 
 // Guard is the state that all event loops share. It is safe for concurrent use.
 type Guard struct {
-	policy atomic.Pointer[Policy]
-	epoch  time.Time
-	lies   lies
+	policy    atomic.Pointer[Policy]
+	epoch     time.Time
+	oversized oversizedReads
 
 	// When a write was last sent to a key of each hash, in any database, and
 	// when one was sent that may have touched any key.
@@ -43,8 +45,8 @@ func (g *Guard) SetPolicy(p *Policy) { g.policy.Store(p) }
 // Policy returns the policy in force.
 func (g *Guard) Policy() *Policy { return g.policy.Load() }
 
-// Belied reports whether any read is being refused for the size of its last reply.
-func (g *Guard) Belied() bool { return g.lies.byKey.Load() != nil }
+// Belied reports whether a read may be refused for the size of its last reply.
+func (g *Guard) Belied() bool { return g.oversized.mayHaveReplies() }
 
 func (g *Guard) tick(now time.Time) tick { return tick(now.Sub(g.epoch)) + 1<<62 }
 

@@ -60,10 +60,37 @@ func (x *keyIndex) reset() {
 	}
 }
 
+// keyFilter is a Bloom filter of keys, in whichever database. With a million
+// keys in it, about one in seventy of the others seems to be there too.
+type keyFilter [1 << 18]uint64
+
+func (f *keyFilter) bits(id keyID) [2]uint32 {
+	const bitsInIndex = 24
+	hash := uint32(id)
+	return [2]uint32{hash >> (32 - bitsInIndex), hash * 0x9e3779b1 >> (32 - bitsInIndex)}
+}
+
+func (f *keyFilter) add(id keyID) {
+	for _, bit := range f.bits(id) {
+		f[bit/64] |= 1 << (bit % 64)
+	}
+}
+
+func (f *keyFilter) has(id keyID) bool {
+	if f == nil {
+		return false
+	}
+	b := f.bits(id)
+	return f[b[0]/64]>>(b[0]%64)&1 != 0 && f[b[1]/64]>>(b[1]%64)&1 != 0
+}
+
 // arena holds copies of keys and requests until its owner is done.
 type arena []byte
 
 func (a *arena) copy(b []byte) []byte {
+	if len(b) == 0 {
+		return []byte{} // the empty key is not nil
+	}
 	start := len(*a)
 	*a = append(*a, b...)
 	return (*a)[start:len(*a):len(*a)]

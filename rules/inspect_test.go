@@ -66,7 +66,7 @@ func TestAReadIsLoggedOnce(t *testing.T) {
 	}
 }
 
-func TestBeliedReadIsRefused(t *testing.T) {
+func TestReadWithAnOversizedReplyIsRefused(t *testing.T) {
 	s := newStage(t)
 	for _, read := range []string{"LRANGE l 0 49", "LRANGE l 0 9"} { // the whole list, and part of it
 		for name, lift := range map[string]func(){
@@ -77,19 +77,19 @@ func TestBeliedReadIsRefused(t *testing.T) {
 		} {
 			s.do("DEL l", "RPUSH l"+each(12, "x*120000"))
 			s.expect("pass " + read)
-			if s.deliver(read) == "" || !s.guard.Belied() {
+			if s.deliver(read) == "" {
 				t.Fatalf("%s: the reply went unnoticed", read)
 			}
 			s.expect("refuse "+read, "refuse "+read, "pass LRANGE l 0 1")
 			lift()
-			if s.expect("pass " + read); s.guard.Belied() {
-				t.Errorf("%s: still belied after %s", read, name)
+			if v := s.review(read); v.Action != rules.Pass {
+				t.Errorf("%s: still refused after %s", read, name)
 			}
 		}
 	}
 }
 
-func TestBeliedEstimateOfACompressedList(t *testing.T) {
+func TestUnderestimateOfACompressedList(t *testing.T) {
 	s := newStage(t)
 	s.do("CONFIG SET list-compress-depth 1", "RPUSH l"+each(150, "x*8000"))
 	for _, read := range []string{"LRANGE l 0 -1", "LRANGE l 1 -2"} {

@@ -9,9 +9,9 @@ import (
 
 const (
 	memorySlots = 2048
-	// maxProbedDeletes is the most keys of one DEL that are probed. Beyond it the
-	// probes would cost Redis more than the command, which is sent as UNLINK.
-	maxProbedDeletes = 1024
+	// maxProbedKeys is the most keys of one command that are probed together. Beyond
+	// it the probes would cost Redis more than a DEL, which is sent as UNLINK.
+	maxProbedKeys = 1024
 	// maxScratch bounds what a Judge and its Reviews keep between uses.
 	maxScratch = 8192
 )
@@ -22,9 +22,7 @@ type Judge struct {
 	sizes    [memorySlots]remembered
 	reported reportedReads
 	idle     []*Review
-	// patience is how many commands that follow a write to their key a Review
-	// takes. It falls when one of them voids the rest, so that work stays linear.
-	patience int
+	pipeline Pipeline // for clients that bring none
 
 	// Scratch space, and the results of the Inspect methods.
 	demand   command.Demand
@@ -41,10 +39,23 @@ type remembered struct {
 	id keyID
 	at tick
 	facts
+	// A retry asks for the length alone. For the log, and to size a trial, its
+	// memory is then taken to have grown with its length since these were probed.
+	earlierMemory, earlierLength int64
+}
+
+func (j *Judge) remember(s *subject, now tick) {
+	m := j.slot(s.id)
+	if m.id != s.id {
+		m.id, m.earlierLength = s.id, 0
+	}
+	if m.at, m.facts = now, s.facts; s.memory >= 0 && s.length > 0 {
+		m.earlierMemory, m.earlierLength = s.memory, s.length
+	}
 }
 
 // NewJudge returns a Judge for one event loop.
-func (g *Guard) NewJudge() *Judge { return &Judge{guard: g, patience: maxPatience} }
+func (g *Guard) NewJudge() *Judge { return &Judge{guard: g} }
 
 func (j *Judge) slot(id keyID) *remembered { return &j.sizes[(id>>32)%memorySlots] }
 
@@ -57,19 +68,19 @@ func (j *Judge) recall(id keyID, now tick) *facts {
 }
 
 // Wrote notes a write as it is sent. It must be called for each that has
-// command.Grows or is longer than BigRequestBytes, and for every write while
-// Guard.Belied is true. A transaction's writes are sent with its EXEC.
+// command.Grows or is longer than BigRequestBytes. A transaction's writes are
+// sent with its EXEC.
 func (j *Judge) Wrote(spec *command.Spec, args [][]byte, db int, now time.Time) {
-	g, at := j.guard, j.guard.tick(now)
-	if spec.Flags.Has(command.SingleKey) && len(args) > 1 {
+	at := j.guard.tick(now)
+	switch {
+	case spec.Flags.Has(command.SingleKey|command.Stores) && len(args) > 1:
 		j.wroteKey(idOf(args[1], db), at)
-		return
-	}
-	if spec.ChangesAnyKey() {
-		stamp(&g.stampAll, at)
-	}
-	for _, i := range j.keysOf(spec, args) {
-		j.wroteKey(idOf(args[i], db), at)
+	case spec.ChangesAnyKey() || spec.KeyCount(args, len(args)) > maxProbedKeys:
+		j.WroteAny(now)
+	default:
+		for i := range spec.Keys(args) {
+			j.wroteKey(idOf(args[i], db), at)
+		}
 	}
 }
 
@@ -78,13 +89,19 @@ func (j *Judge) WroteAny(now time.Time) { stamp(&j.guard.stampAll, j.guard.tick(
 
 func (j *Judge) wroteKey(id keyID, now tick) {
 	stamp(j.guard.stampOf(id), now)
-	if j.guard.Belied() {
-		j.guard.lies.forget(id, now)
+	if t := &j.guard.oversized; t.mayHaveReplies() && t.hasReplyOf(id, now) {
+		t.forgetIf(id, (*oversizedRead).isByReply)
 	}
 }
 
+// keysOf returns the indexes of a request's keys, up to as many as Add can be given.
 func (j *Judge) keysOf(spec *command.Spec, args [][]byte) []int {
-	j.keys = spec.AppendKeys(reuse(j.keys), args)
+	j.keys = j.keys[:0]
+	for i := range spec.Keys(args) {
+		if j.keys = append(j.keys, i); len(j.keys) == maxProbedKeys {
+			break
+		}
+	}
 	return j.keys
 }
 
@@ -101,6 +118,9 @@ func reuse[T any](s []T) []T {
 // commands inside MULTI.
 func (j *Judge) Clears(spec *command.Spec, args [][]byte, c *Client, now time.Time) bool {
 	p := j.guard.Policy()
+	if len(args) > WideArgs {
+		return !p.Watches(spec)
+	}
 	if p.denies[spec.ID] && j.isDenied(p, &use{spec: spec, client: c, db: c.DB, now: now}, args) {
 		return false
 	}
@@ -108,7 +128,7 @@ func (j *Judge) Clears(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 	if r == nil || !demandOf(spec, d, args) {
 		return true
 	}
-	if !j.guard.Belied() || j.lieAbout(spec, args, c.DB, j.guard.tick(now)) == nil {
+	if !j.guard.oversized.mayHaveReplies() || j.oversizedReply(spec, args, c.DB, j.guard.tick(now)) == nil {
 		if argumentsClear(spec.Cost.Class, &d.Extent, r.limits) || j.memoryClears(r, spec.Cost.Class, args, c.DB, now) {
 			return true
 		}
@@ -142,14 +162,6 @@ func (j *Judge) allowDemand(r *rule, u *use, args [][]byte) allowance {
 		j.keys = append(j.keys, d.Pattern)
 	}
 	return r.allowAll(u, args, j.keys)
-}
-
-// lieAbout returns the note on j.demand's last reply, if there is one.
-func (j *Judge) lieAbout(spec *command.Spec, args [][]byte, db int, now tick) *lie {
-	if !canBelie(spec, &j.demand) {
-		return nil
-	}
-	return j.guard.lies.find(idOf(args[j.demand.First], db), spec, args, now)
 }
 
 // argumentsClear reports whether a command is within l whatever its keys hold.
@@ -190,13 +202,4 @@ func (j *Judge) memoryClears(r *rule, class command.Class, args [][]byte, db int
 		total.high, total.highBytes = add(total.high, c.high), add(total.highBytes, c.highBytes)
 	}
 	return total.within(r.limits)
-}
-
-// deleteLimits gives a collection, which is big by its length, the byte limit
-// of a read. l.bytes is for strings and for whatever may be one.
-func (p *Policy) deleteLimits(l limits, t command.Type) limits {
-	if t != command.AnyType && t != command.String && t != command.ModuleType {
-		l.bytes = max(l.bytes, p.bigRead.limits.bytes)
-	}
-	return l
 }

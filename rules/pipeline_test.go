@@ -1,7 +1,9 @@
 package rules_test
 
 import (
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -26,7 +28,16 @@ func TestWritesEarlierInThePipeline(t *testing.T) {
 		{"pass", []string{"DEL h1", "HGETALL h1"}},
 		{"refuse", []string{"RENAME h1 new", "HGETALL new"}},
 		{"refuse", []string{"SET h1 v NX", "HGETALL h1"}},
-		{"refuse", []string{"EVAL redis.call('RENAME','h1','new') 0", "HGETALL new"}},
+		{"refuse", []string{"EVAL redis.call('RENAME','h1','new') 2 h1 new", "HGETALL new"}},
+		{"pass", []string{"EVAL redis.call('DEL','h1') 1 h1", "HGETALL h1"}},
+		{"refuse", []string{"RENAME none h1", "HGETALL h1"}},
+		{"refuse", []string{"MSET" + each(2000, "k# v"), "HGETALL h1"}},
+		{"rewrite", []string{"RENAME h1 new", "DEL new"}},
+		{"rewrite", []string{"EVAL return(1) 1 h", "DEL h"}},
+		{"rewrite", []string{"SETBIT new 100000 1", "DEL new"}},
+		{"pass", []string{"SETBIT new 100 1", "DEL new"}},
+		{"pass", []string{"PFADD new a b", "DEL new"}},
+		{"pass", []string{"HSET new f x*20000", "DEL new"}},
 		{"pass", []string{"SWAPDB 0 1", "HGETALL h1"}},
 		{"refuse", []string{"HSET new" + each(40, "f# x*65536"), "HGETALL new"}},
 		{"rewrite", []string{"HSET new" + many, "DEL new"}},
@@ -44,24 +55,126 @@ func TestWritesEarlierInThePipeline(t *testing.T) {
 
 func TestRepeatedWritesAndReadsTakeFewRounds(t *testing.T) {
 	s := newStage(t)
-	s.fill("hb", 1000)
-	for _, pair := range [][]string{
-		{"HSET h f v", "HGETALL h"}, {"SET k x*5000", "DEL k"}, {"HSET hb f v", "HGETALL hb"}, {"LPUSH l v", "LTRIM l 0 9"},
+	const looks = 15 // rounds, where only probes made after the writes can tell
+	for script, most := range map[string]int{
+		"SET k# x*5000; DEL k#": 0, "SET k# x*20000; DEL k#": 0, "HSET hb f v; HGETALL hb": 2, "SELECT 0; HGETALL k#": 1,
+		"EVAL return(1) 1 other; HGETALL k#": 1, "EVAL return(1) 0; DEL k#": 1, "EVAL return(1) 1 k#; DEL k#": 1,
+		"MULTI; DEL k#; HSET k# a 1 b 2; EXPIRE k# 60; EXEC": 1, "COPY ht k# REPLACE; HGETALL k#": 1,
+		"SUNIONSTORE k# st st; SMEMBERS k#": 1, "ZUNIONSTORE k# 2 zt st; ZRANGE k# 0 -1": 1,
+		"SETBIT k# 7 1; DEL k#": 1, "PFADD k# a; DEL k#": 1, "INCR k#; DEL k#": 1, "SET k# v NX; DEL k#": 1,
+		"EVAL return(1) 1 k#; HGETALL k#": looks, "MULTI; EVAL return(1) 1 k#; HGETALL k#; EXEC": looks,
+		"SORT lt STORE k#; LRANGE k# 0 -1": looks, "HSET h f1 v; HGETALL h": looks, "LPUSH l v; LTRIM l 0 199; LRANGE l 0 -1": looks,
+		// A thousand of these could add more than the limit of these tests.
+		"HSET k# f v; HGETALL k#": looks, "HSET tmp f v; RENAME tmp k#; HGETALL k#": looks,
+		"LPUSH k# v; LTRIM k# 0 9; LRANGE k# 0 -1": looks, "XADD k# MAXLEN 10 * f v; XRANGE k# - +": looks,
+		"ZADD k# 1 m; ZREMRANGEBYSCORE k# 0 0; ZRANGEBYSCORE k# 0 5": looks,
 	} {
-		if s.pipeline(slices.Repeat(pair, 1000)...); s.rounds > 25 {
-			t.Errorf("%q 1,000 times took %d rounds", pair, s.rounds)
+		for _, number := range []string{"#", ""} { // distinct keys, and the same each time
+			s.do("FLUSHALL")
+			s.fillAll()
+			lines := strings.Split(each(1000, strings.ReplaceAll(script, "#", number)+";"), ";")
+			verdicts := s.pipeline(lines[:len(lines)-1]...)
+			if s.rounds > most || len(s.probes) > 4000 {
+				t.Errorf("%s with keys k%s: %d rounds, %d probes", script, number, s.rounds, len(s.probes))
+			}
+			if slices.ContainsFunc(verdicts, func(v rules.Verdict) bool { return v.Action == rules.Refuse }) != strings.Contains(script, "hb") {
+				t.Errorf("%s with keys k%s: wrong verdicts", script, number)
+			}
 		}
 	}
 }
 
-// At the limit every read must wait for the write before it. A review must then stop taking on the whole pipeline.
-func TestVoidedReviewsStayShort(t *testing.T) {
+func TestLongPipelineStillRefusesWhatIsPlainlyTooBig(t *testing.T) {
 	s := newStage(t)
-	s.fill("h", limit)
-	lines := slices.Repeat([]string{"HSET h f1 v", "HGETALL h"}, 500)
-	s.reviewRun(nil, lines)
-	if taken := len(s.reviewRun(nil, lines)); taken > 10 {
-		t.Errorf("the second review took %d commands", taken)
+	harmless := slices.Repeat([]string{"EVAL return(1) 1 ht", "HGETALL ht"}, 100)
+	for _, c := range []string{
+		"refuse HSET new" + each(limit+1, "f# v") + "; HGETALL new", "refuse RENAME hb new; HGETALL new",
+		"refuse EVAL return(1) 1 hb; HGETALL hb", "pass EVAL redis.call('DEL','hb') 1 hb; HGETALL hb",
+		"refuse EVAL return(1) 1 zb; ZRANGEBYSCORE zb 1 500",
+	} {
+		s.do("FLUSHALL")
+		s.fillAll()
+		want, script, _ := strings.Cut(c, " ")
+		if verdicts := s.pipeline(slices.Concat(harmless, strings.Split(script, ";"))...); summary(&verdicts[len(verdicts)-1]) != want {
+			t.Errorf("%.60s: %s", c, summary(&verdicts[len(verdicts)-1]))
+		}
+	}
+}
+
+// Each read has to be looked at, so a review must stop taking on the whole pipeline.
+func TestSecondLooksGoOnWhileTheyFindBigKeys(t *testing.T) {
+	s := newStage(t)
+	s.fill("hb", 1000)
+	s.do("RENAME hb k0")
+	var lines []string
+	for i := range 100 {
+		lines = append(lines, fmt.Sprintf("EVAL redis.call('RENAME',KEYS[1],KEYS[2]) 2 k%d k%d", i, i+1), fmt.Sprint("HGETALL k", i+1), fmt.Sprint("HGETALL small", i))
+	}
+	for i, v := range s.pipeline(lines...) {
+		if (v.Action == rules.Refuse) != (i%3 == 1) {
+			t.Fatalf("%s: %v", lines[i], v.Action)
+		}
+	}
+	if len(s.probes) > 400 {
+		t.Errorf("%d probes", len(s.probes))
+	}
+}
+
+func TestPipelinedTransactionsAndSelects(t *testing.T) {
+	s := newStage(t, func(c *config.Config) { c.Rules.BigRead.Action = config.Paginate })
+	s.fill("hb", 1000)
+	var got []string
+	for _, v := range s.reviewRun(nil, []string{"MULTI", "HGETALL hb", "EXEC", "HGETALL hb", "SELECT 1", "HGETALL hb", "BLPOP l 0", "HGETALL hb"}) {
+		got = append(got, summary(&v))
+	}
+	if want := strings.Fields("pass refuse pass paginate pass pass pass"); !slices.Equal(got, want) {
+		t.Errorf("%v, want %v", got, want)
+	}
+}
+
+func TestLongTransactionIsBoundedAndGuarded(t *testing.T) {
+	s := newStage(t)
+	for i := range 20 {
+		s.fill(fmt.Sprint("hb", i), 1000)
+	}
+	s.fill("hgone", 1000)
+	s.fill("hgrown", 1000)
+	var tx rules.Transaction
+	queue := func(line string) { tx.Queued(command.Lookup(words(line)), words(line)) }
+	for _, line := range []string{"SET key v", "SADD set key", "RENAME key other"} {
+		args := words(line)
+		spec, key := command.Lookup(args), slices.IndexFunc(args, func(arg []byte) bool { return string(arg) == "key" })
+		for i := range int64(100_000) {
+			args[key] = strconv.AppendInt(args[key][:3], i, 10)
+			tx.Queued(spec, args)
+		}
+	}
+	queue("MSET" + each(16_000, "m# v"))
+	queue("DEL hgone")
+	queue("HSET hgrown f v")
+	if tx.Bytes() > 5<<20 {
+		t.Errorf("it holds %d bytes", tx.Bytes())
+	}
+	verdicts := s.reviewRun(&tx, strings.Split("HGETALL hgone"+each(19, ";HGETALL hb#")+";HGETALL hgrown", ";"))
+	refused := len(slices.DeleteFunc(slices.Clone(verdicts), func(v rules.Verdict) bool { return v.Action != rules.Refuse }))
+	if verdicts[0].Action != rules.Pass || refused < 19 { // one may be taken for a written key
+		t.Errorf("a deleted key: %v; %d of 20 big ones were refused", verdicts[0].Action, refused)
+	}
+}
+
+func TestQueuedWriteOfWhichOnlyTheHeadIsKnown(t *testing.T) {
+	s := newStage(t)
+	s.fillAll()
+	for _, c := range [][3]string{
+		{"refuse", "HSET new" + each(2000, "f# v"), "HGETALL new"}, {"refuse", "SREM sb" + each(2000, "n#"), "HGETALL hb"},
+		{"pass", "SREM sb a b", "SMEMBERS sb"}, {"pass", "UNLINK" + each(2000, "k#"), "HGETALL hb"},
+		{"refuse", "SUNIONSTORE d" + each(2000, "k#"), "HGETALL hb"}, {"refuse", "EVAL s 1 k" + each(2000, "#"), "HGETALL hb"},
+	} {
+		var tx rules.Transaction
+		tx.QueuedWide(command.Lookup(words(c[1])), words(c[1]))
+		if got := summary(&s.reviewRun(&tx, c[2:])[0]); got != c[0] {
+			t.Errorf("%.20s, then %s: %s", c[1], c[2], got)
+		}
 	}
 }
 
@@ -111,17 +224,19 @@ func TestSmallIsRememberedBriefly(t *testing.T) {
 		before, after func()
 		remembered    bool
 	}{
-		"at once":              {remembered: true},
-		"after 99 ms":          {after: func() { s.now = s.now.Add(99 * time.Millisecond) }, remembered: true},
-		"after 100 ms":         {after: func() { s.now = s.now.Add(100 * time.Millisecond) }},
-		"write on other loop":  {after: wrote("HSET h f v", 0)},
-		"write just before":    {before: wrote("HSET h f v", 0)},
-		"rename":               {after: wrote("RENAME big h", 0)},
-		"move from another db": {after: wrote("MOVE h 0", 3)},
-		"script":               {after: wrote("EVAL s 0", 0)},
-		"swapdb":               {after: wrote("SWAPDB 0 1", 0)},
-		"unknown command":      {after: wrote("NOPE", 0)},
-		"other db":             {after: func() { s.client.DB = 1 }},
+		"at once":               {remembered: true},
+		"after 99 ms":           {after: func() { s.now = s.now.Add(99 * time.Millisecond) }, remembered: true},
+		"after 100 ms":          {after: func() { s.now = s.now.Add(100 * time.Millisecond) }},
+		"write on other loop":   {after: wrote("HSET h f v", 0)},
+		"write just before":     {before: wrote("HSET h f v", 0)},
+		"rename":                {after: wrote("RENAME big h", 0)},
+		"move from another db":  {after: wrote("MOVE h 0", 3)},
+		"script":                {after: wrote("EVAL s 1 h", 0)},
+		"script on another key": {after: wrote("EVAL s 1 other", 0), remembered: true},
+		"a write to many keys":  {after: wrote("MSET"+each(2000, "k# v"), 0)},
+		"swapdb":                {after: wrote("SWAPDB 0 1", 0)},
+		"unknown command":       {after: wrote("NOPE", 0)},
+		"other db":              {after: func() { s.client.DB = 1 }},
 	} {
 		s.now, s.client.DB = s.now.Add(time.Minute), 0
 		for _, step := range []func(){c.before, func() { s.reviewNow("HGETALL h") }, c.after} {
@@ -159,7 +274,9 @@ func TestDeniedProbes(t *testing.T) {
 	s.fillAll()
 	s.logIn("~* +@all -memory")
 	s.expectProbes("HGETALL hb", "MEMORY USAGE hb", "HLEN hb")
-	s.expectProbes("HGETALL ht", "HLEN ht")
+	if s.reviewNow("HGETALL ht"); !slices.Equal(s.probes, []string{"HLEN ht"}) {
+		t.Errorf("a moment after a denial: probes %q", s.probes)
+	}
 	s.expect("refuse HGETALL hb", "pass DEL ht", "rewrite DEL hb", "refuse DUMP hb", "pass ZRANGEBYSCORE zb 1 5")
 
 	s.logIn("~* +auth +hgetall +del")
@@ -235,7 +352,9 @@ func TestGuardIsSharedBetweenLoops(t *testing.T) {
 			}
 		})
 	}
-	if loops.Wait(); guard.Belied() {
-		t.Error("a read is still belied after a write to its key")
+	loops.Wait()
+	judge, read := guard.NewJudge(), words("HGETALL h")
+	if v := judge.Explain(read, &rules.Client{}, now, func(rules.Probe) rules.Answer { return rules.Answer{Reply: []byte(":3\r\n")} }).Verdict; v.Action != rules.Pass {
+		t.Error("a read is still refused for its last reply after a write to its key")
 	}
 }

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 	"time"
 
@@ -19,42 +20,85 @@ const (
 )
 
 // ask is a kind of probe, or a set of kinds.
-type ask uint8
+type ask uint16
 
 const (
 	askMemory ask = 1 << iota
 	askType
 	askLength
+	askPending // of a stream's groups
 	askConfirm // MEMORY USAGE with more samples
+	askSample  // some of the elements
+	askFields  // the names of a hash's fields
+	askValue   // the length of one field's value
 	askRange   // belongs to an item, not to a key
-	askAll     = askMemory | askType | askLength | askConfirm | askRange
+	askExists  // belongs to a group of a wide request's keys
+	askNothing // only keeps a wide request's review going
+
+	askAll     = askExists - 1
+	costlyAsks = askConfirm | askSample | askFields | askValue
 )
 
 // subject is one key that a Review needs to know about.
 type subject struct {
 	facts
-	key      []byte
-	id       keyID
-	db       int
-	samples  int64           // for askConfirm
-	notTypes command.TypeSet // those that gave WRONGTYPE
-	assumed  command.Type    // for askLength
-	asked    ask             // sent once, or not to be sent
-	pending  ask
-	recalled bool // facts come from the Judge's memory
-	quiet    bool // Redis will turn the command itself down
+	place
+	sampled    int64 // the answer to askMemory, which askConfirm does not replace
+	valueBytes int64 // the answers to askValue so far
+	valuesLeft int32
+	samples    int32           // for askConfirm
+	notTypes   command.TypeSet // those that gave WRONGTYPE
+	asked      ask             // sent once, or not to be sent
+	waiting    ask
+	assumed    command.Type // for askLength
+	seen       bool         // the Judge has probed it before
+	recalled   bool         // facts come from the Judge's memory
+	quiet      bool         // Redis will turn the command itself down
+}
+
+// sizeFor bounds the key as a command sees it.
+func (s *subject) sizeFor(e *command.Extent, class command.Class) (size, command.Type) {
+	if s.notTypes&(1<<e.Type) != 0 {
+		return size{}, command.AnyType
+	}
+	return s.size(e, class), s.typ
+}
+
+func (s *subject) forgetRecalled() (dropped bool) {
+	if dropped = s.recalled; dropped {
+		s.facts, s.recalled = noFacts, false
+	}
+	return dropped
+}
+
+// lastSeen returns what is known about a subject, filled in from earlier
+// reviews. That may be out of date, so no verdict rests on it.
+func (r *Review) lastSeen(i int32) facts {
+	s := &r.subjects[i]
+	f, m := s.facts, r.judge.slot(s.id)
+	if m.id != s.id || r.at-m.at >= seenFor {
+		return f
+	}
+	if f.length < 0 {
+		f.length, f.typ, f.pending = m.length, cmp.Or(f.typ, m.typ), m.pending
+	}
+	if f.memory < 0 && f.length > 0 && m.earlierLength > 0 {
+		f.memory = share(m.earlierMemory, f.length, m.earlierLength)
+	}
+	return f
 }
 
 type question struct {
-	target int32 // a subject, or an item for askRange
+	target int32 // a subject, an item for askRange, or a group for askExists
+	word   int32 // for askValue, the field in Review.words
 	ask    ask
 }
 
 // Denials remembers for a few seconds which probes Redis denied one login, or
 // lacks, so that ACL LOG is not flooded. The zero value is ready.
 type Denials struct {
-	memory, typ    tick // until when
-	length, ranged [command.ModuleType + 1]tick
+	memory, typ, pending, exists tick // until when
+	length, ranged, content      [command.ModuleType + 1]tick
 }
 
 func (d *Denials) until(a ask, t command.Type) *tick {
@@ -65,6 +109,12 @@ func (d *Denials) until(a ask, t command.Type) *tick {
 		return &d.length[t]
 	case askRange:
 		return &d.ranged[t]
+	case askSample, askFields, askValue:
+		return &d.content[t]
+	case askPending:
+		return &d.pending
+	case askExists:
+		return &d.exists
 	default:
 		return &d.memory
 	}
@@ -74,20 +124,32 @@ func (r *Review) isDenied(a ask, t command.Type) bool {
 	if d := r.client.Denials; d == nil || r.at >= *d.until(a, t) {
 		return false
 	}
-	if a != askMemory && a != askConfirm { // the length alone will do
+	if a&(askType|askLength|askRange) != 0 { // the others only refine these
 		r.fail("a probe was denied a moment ago")
 	}
 	return true
 }
 
+func (r *Review) noteDenial(a ask, t command.Type) {
+	if d := r.client.Denials; d != nil {
+		*d.until(a, t) = r.at + deniedFor
+	}
+}
+
 func (r *Review) fail(cause string) { r.failures, r.cause = r.failures+1, cause }
 
-func (r *Review) subjectFor(at place, id keyID) int32 {
-	i := r.index.findOrAdd(id, len(r.subjects))
-	if int(i) == len(r.subjects) {
-		r.subjects = append(r.subjects, subject{facts: noFacts, key: r.copies.copy(at.key), id: id, db: at.db})
-		if f := r.judge.recall(id, r.at); f != nil && !r.ledger.queued {
-			r.subjects[i].facts, r.subjects[i].recalled = *f, true
+func (r *Review) subjectFor(at place) int32 {
+	i := r.index.findOrAdd(at.id, len(r.subjects))
+	if int(i) < len(r.subjects) {
+		return i
+	}
+	r.subjects = append(r.subjects, subject{})
+	s := &r.subjects[i]
+	s.facts, s.sampled = noFacts, notKnown
+	s.key, s.id, s.db = r.copies.copy(at.key), at.id, at.db
+	if s.seen = r.judge.slot(at.id).id == at.id; s.seen && !r.writes.queued {
+		if f := r.judge.recall(at.id, r.at); f != nil {
+			s.facts, s.recalled = *f, true
 		}
 	}
 	return i
@@ -97,14 +159,14 @@ func (r *Review) subjectFor(at place, id keyID) int32 {
 func (r *Review) want(i int32, a ask) bool {
 	s := &r.subjects[i]
 	if s.asked&a != 0 {
-		return s.pending&a != 0
+		return s.waiting&a != 0
 	}
 	if s.asked |= a; r.isDenied(a, s.assumed) {
 		s.noMemory = s.noMemory || a == askMemory
 		return false
 	}
-	s.pending |= a
-	r.wanted = append(r.wanted, question{i, a})
+	s.waiting |= a
+	r.wanted = append(r.wanted, question{target: i, ask: a})
 	return true
 }
 
@@ -114,7 +176,7 @@ func (r *Review) wantLength(i int32, implied command.Type) bool {
 	switch {
 	case s.length >= 0:
 		return false
-	case s.pending&askLength != 0:
+	case s.waiting&askLength != 0:
 		return true
 	case s.typ != command.AnyType:
 		s.assumed = s.typ
@@ -124,6 +186,22 @@ func (r *Review) wantLength(i int32, implied command.Type) bool {
 		s.assumed = implied
 	}
 	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && r.want(i, askLength)
+}
+
+// wantLengthAgain is wantLength even if the length is known.
+func (r *Review) wantLengthAgain(i int32, implied command.Type) bool {
+	s := &r.subjects[i]
+	if s.length <= 0 || s.waiting&askLength != 0 || s.gaveUp() {
+		return r.wantLength(i, implied)
+	}
+	s.asked &^= askLength
+	return r.want(i, askLength)
+}
+
+// wantPending asks how many pending entries and consumers a key has, unless it is known to be no stream.
+func (r *Review) wantPending(i int32) bool {
+	s := &r.subjects[i]
+	return s.pending < 0 && (s.typ == command.Stream || s.typ == command.AnyType && s.asked&askType == 0) && r.want(i, askPending)
 }
 
 // Probes returns the next round of probes, or none once every verdict is
@@ -137,31 +215,46 @@ func (r *Review) Probes() []Probe {
 	r.asked += len(r.round)
 	probes, buf := r.probes[:0], r.encoded[:0]
 	for _, q := range r.round {
-		start, countOnly := len(buf), false
-		var s *subject
-		if q.ask == askRange {
+		var p Probe
+		start := len(buf)
+		switch q.ask {
+		case askRange:
 			it := &r.items[q.target]
-			s, countOnly = &r.subjects[r.refs[it.first].subject], it.Measure == command.Tried
-			buf = it.ranged.appendTo(buf)
-		} else {
-			s = &r.subjects[q.target]
-			buf = s.appendProbe(buf, q.ask)
+			s := &r.subjects[r.refs[it.first].subject]
+			buf, p = it.ranged.appendTo(buf, s.key), Probe{Key: s.key, DB: s.db, CountOnly: it.ranged.measureOnly}
+		case askExists:
+			buf, p.Key = r.wide.groups[q.target].appendExists(buf)
+			p.DB = r.db
+		case askNothing:
+			buf, p = r.wide.appendIdleProbe(buf), Probe{Key: r.wide.head[r.wide.list.First], DB: r.db}
+		default:
+			s := &r.subjects[q.target]
+			buf, p = r.appendProbe(buf, s, q), Probe{Key: s.key, DB: s.db, CountOnly: q.ask == askSample}
 		}
-		probes = append(probes, Probe{Key: s.key, Request: buf[start:len(buf):len(buf)], DB: s.db, CountOnly: countOnly})
+		p.Request = buf[start:len(buf):len(buf)]
+		probes = append(probes, p)
 	}
 	r.probes, r.encoded = probes, buf
 	return probes
 }
 
-func (s *subject) appendProbe(dst []byte, a ask) []byte {
-	switch a {
+func (r *Review) appendProbe(dst []byte, s *subject, q question) []byte {
+	switch q.ask {
 	case askMemory:
 		dst = append(dst, "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...)
 	case askConfirm:
 		dst = redcon.AppendBulk(append(dst, "*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...), s.key)
-		return redcon.AppendBulkInt(append(dst, "$7\r\nSAMPLES\r\n"...), s.samples)
+		return redcon.AppendBulkInt(append(dst, "$7\r\nSAMPLES\r\n"...), int64(s.samples))
 	case askType:
 		dst = append(dst, "*2\r\n$4\r\nTYPE\r\n"...)
+	case askPending:
+		dst = append(dst, "*3\r\n$5\r\nXINFO\r\n$6\r\nGROUPS\r\n"...)
+	case askSample:
+		return s.typ.AppendSample(dst, s.key, s.sampleSize(), s.length)
+	case askFields:
+		dst = append(dst, "*2\r\n$5\r\nHKEYS\r\n"...)
+	case askValue:
+		return redcon.AppendBulk(redcon.AppendBulk(append(dst, "*3\r\n$7\r\nHSTRLEN\r\n"...), s.key), r.words[q.word])
 	default:
 		dst = redcon.AppendBulkString(append(dst, "*2\r\n"...), s.assumed.LengthCommand())
 	}
@@ -170,32 +263,56 @@ func (s *subject) appendProbe(dst []byte, a ask) []byte {
 
 // Answer gives the outcome of the i-th probe of the last round.
 func (r *Review) Answer(i int, a Answer) {
-	q := r.round[i]
-	if q.ask == askRange {
+	switch q := r.round[i]; q.ask {
+	case askRange:
 		r.answerRange(&r.items[q.target], &a)
-		return
+	case askExists:
+		r.answerExists(&r.wide.groups[q.target], &a)
+	case askNothing:
+	default:
+		s := &r.subjects[q.target]
+		if s.waiting &^= q.ask; r.learn(q, &a) {
+			r.judge.remember(s, r.at)
+		} else {
+			r.probeFailed(s, q.ask, s.assumed, &a)
+		}
 	}
+}
+
+// learn adds an answer to its subject's facts. It returns false if that is not of the expected form.
+func (r *Review) learn(q question, a *Answer) bool {
 	s := &r.subjects[q.target]
-	s.pending &^= q.ask
-	kind, line := firstLine(&a)
+	kind, line := firstLine(a)
 	n, isNumber := resp.ParseInt(line)
 	isNumber = isNumber && kind == ':' && n >= 0
 	switch {
-	case isNumber && q.ask == askLength && n > 0:
+	case isNumber && q.ask == askMemory:
+		s.memory, s.sampled = n, n
+	case isNumber && q.ask == askLength && (n > 0 || s.assumed == command.Stream): // which may be empty and exist
 		s.length, s.typ = n, s.assumed
-	case isNumber && q.ask == askLength && s.assumed == command.Stream: // may be empty and exist
-		s.length = 0
 	case isNumber && q.ask == askLength, kind == '_', kind == '$' && n < 0, kind == '+' && string(line) == "none":
-		s.facts, s.asked = missingKey, askAll
-	case isNumber && q.ask != askType:
-		s.memory, s.confirmed = n, q.ask == askConfirm
+		s.facts, s.sampled, s.asked = missingKey, 0, askAll
+	case isNumber && q.ask == askConfirm:
+		s.memory, s.confirmed = n, true
+	case isNumber && q.ask == askValue:
+		s.answerValue(n)
 	case kind == '+' && q.ask == askType:
+		// A module sizes its value as it likes, and would do the same work again.
 		s.typ = command.ParseType(line)
+		s.confirmed = s.confirmed || s.typ == command.ModuleType
+	case kind == '*' && q.ask == askPending:
+		groups, _ := resp.ParseValue(a.Reply)
+		s.pending = command.CountPending(groups)
+	case kind == '-' && q.ask == askPending && bytes.HasPrefix(line, []byte("ERR no such key")):
+		s.pending = 0
+	case kind == '*' && q.ask == askFields:
+		r.answerFields(q.target, a.Reply)
+	case kind != '-' && !a.Lost && q.ask == askSample:
+		s.content = share(a.Bytes, max(s.length, 0), s.sampleSize())
 	default:
-		r.probeFailed(s, q.ask, s.assumed, &a)
-		return
+		return false
 	}
-	*r.judge.slot(s.id) = remembered{s.id, r.at, s.facts}
+	return true
 }
 
 // firstLine splits a reply into its type and the rest of its first line.
@@ -215,6 +332,9 @@ func (r *Review) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 		r.fail("no connection to Redis")
 	case kind != '-':
 		r.fail("a probe's reply was not of the expected type")
+	case string(code) == "WRONGTYPE" && q == askPending:
+		s.pending = 0
+		return
 	case string(code) == "WRONGTYPE":
 		s.notTypes |= 1 << t
 		s.asked &^= askLength
@@ -222,9 +342,7 @@ func (r *Review) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 	case string(code) == "NOAUTH":
 		s.quiet = true
 	case lacksCommand(code, text):
-		if d := r.client.Denials; d != nil {
-			*d.until(q, t) = r.at + deniedFor
-		}
+		r.noteDenial(q, t)
 		s.noMemory = s.noMemory || q == askMemory
 		r.fail(probeName(q, t) + " is denied or missing")
 		return
@@ -254,6 +372,10 @@ func probeName(q ask, t command.Type) string {
 		return t.LengthCommand()
 	case askRange:
 		return "the count of a range"
+	case askPending:
+		return "XINFO GROUPS"
+	case askSample, askFields, askValue:
+		return "a sample of the elements"
 	default:
 		return "MEMORY USAGE"
 	}

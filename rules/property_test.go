@@ -111,14 +111,17 @@ func (d dice) write() string {
 		"LPOP l 2", "LTRIM l 0 "+n, "SADD s"+each(d.number()+1, d.pick("#", "n#")), "SREM s 1 2", "SMOVE s s2 3",
 		"ZADD z"+each(d.number()+1, d.pick("# m#", "1 m#", "# n#")), "ZREMRANGEBYSCORE z 0 "+n, "XADD x MAXLEN "+n+" * f v", "XADD x * f v",
 		"DEL "+d.pick("h", "l", "s", "z"), "SET h v "+d.pick("NX", "EX 0", ""), "RENAME "+d.pick("s s2", "s2 s", "none h"),
-		"RENAMENX s2 s", "EXPIREAT "+d.pick("z 1", "z 9999999999"), "EVAL redis.call('RPUSH','l',1,2,3) 0",
+		"RENAMENX s2 s", "EXPIREAT "+d.pick("z 1", "z 9999999999"), "EVAL redis.call('RPUSH','l',1,2,3) 1 l",
+		"RENAME "+d.pick("zlex z", "s h", "h s2"), "SUNIONSTORE s "+d.pick("s s2", "s2", "h"), "SINTERSTORE s2 s",
+		"ZUNIONSTORE z 2 z "+d.pick("s", "none", "l"), "ZRANGESTORE z zlex 0 "+n, "COPY s2 s"+d.pick("", " REPLACE"), "SETBIT h 9 1",
 	)
 }
 
 // The same holds with writes before the read in its pipeline, some of which fail.
 func TestPipelinedReadIsJudgedOnWhatItWillFind(t *testing.T) {
 	s := newStage(t)
-	for seed := range uint64(40) {
+	s.alwaysLooksAgain = true
+	for seed := range uint64(60) {
 		d := dice{rand.New(rand.NewPCG(seed, 1)), 12}
 		s.configure(func(c *config.Config) { c.Rules.BigRead.MaxElements = int64(d.limit) })
 		lines, widths := make([]string, 40), make([]int, 40)
@@ -135,6 +138,9 @@ func TestPipelinedReadIsJudgedOnWhatItWillFind(t *testing.T) {
 		verdicts := s.pipeline(lines...)
 		start()
 		for i, line := range lines {
+			if widths[i] == 0 && verdicts[i].Action == rules.Refuse { // a store of too much
+				continue
+			}
 			items := len(s.raw(line).Items)
 			if refused := verdicts[i].Action == rules.Refuse; refused != (widths[i] > 0 && items/widths[i] > d.limit) {
 				t.Fatalf("seed %d: %s has %d items; refused: %v; after %.40q", seed, line, items, refused, lines[:i])

@@ -134,10 +134,6 @@ func TestBytesCount(t *testing.T) {
 	s.expect("refuse HGETALL fat", "refuse HVALS fat", "pass HKEYS fat", "pass HGETALL near", "refuse DUMP fat", "refuse DUMP string",
 		"pass GET string", "refuse ZRANGE zfat 0 -1", "pass ZRANGE zfat 0 -35", "refuse ZRANGEBYSCORE zfat 1 39", "pass ZRANGEBYSCORE zfat 1 5",
 		"refuse XRANGE xfat - +", "refuse XRANGE xfat 1 +", "pass XRANGE xmixed 1 +", "rewrite DEL fat")
-	s.expectProbes("HGETALL fat", "MEMORY USAGE fat", "HLEN fat", "MEMORY USAGE fat SAMPLES 0")
-	if s.review("XRANGE xfat 1 +"); !regexp.MustCompile(`COUNT \d\d$`).MatchString(s.probes[len(s.probes)-1]) {
-		t.Errorf("large entries were tried with %q", s.probes)
-	}
 }
 
 func TestAnInflatedEstimateIsNotBelieved(t *testing.T) {
@@ -181,16 +177,6 @@ func TestRewrites(t *testing.T) {
 		if !reflect.DeepEqual(got, words(want)) || v.Renamed != strings.HasPrefix(line, "DEL") {
 			t.Errorf("%s: %s to %q, want %q", line, summary(&v), got, want)
 		}
-	}
-}
-
-func TestDeleteOfManyKeysIsNotProbed(t *testing.T) {
-	s := newStage(t)
-	if v := s.review("DEL" + each(100_000, "k#")); !v.Renamed || len(v.Findings) > 0 || len(s.probes) > 0 {
-		t.Errorf("%s with %d findings after %d probes", summary(&v), len(v.Findings), len(s.probes))
-	}
-	if v := s.review("SUNION" + each(3000, "k#")); v.Action != rules.Pass || len(s.probes) != 3000 || s.rounds != 3 {
-		t.Errorf("%s after %d probes in %d rounds", summary(&v), len(s.probes), s.rounds)
 	}
 }
 

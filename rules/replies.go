@@ -40,7 +40,7 @@ func (t *reportedReads) take(spec *command.Spec, key []byte) bool {
 }
 
 // InspectReply returns the big keys that a reply shows, and notes a read whose
-// reply belied its estimate. The result is valid until the next call and aliases args.
+// reply was larger than its estimate. The result is valid until the next call and aliases args.
 func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shape, c *Client, now time.Time) []Finding {
 	p := j.guard.Policy()
 	j.findings = reuse(j.findings)
@@ -130,14 +130,14 @@ func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply
 	} else if elements < int64(len(args)) {
 		elements = 0 // one item for each argument says nothing about the key
 	}
-	if key == 0 || (!costed && !spec.Flags.Has(command.SingleKey) && len(j.keysOf(spec, args)) > 1) {
+	if key == 0 || (!costed && !spec.Flags.Has(command.SingleKey) && spec.KeyCount(args, len(args)) > 1) {
 		return
 	}
 	if spec.Type == command.AnyType && isString(reply.Type) {
 		stringBytes = p.bigRead.limits.bytes // a serialised value, not a string
 	}
-	if costed && reply.Bytes > p.bigRead.limits.bytes && canBelie(spec, d) && d.Measure != command.Fixed {
-		j.noteLie(spec, args, &lie{elements: elements, bytes: reply.Bytes}, c, now)
+	if costed && reply.Bytes > p.bigRead.limits.bytes && isRepeatable(spec, d) && d.Measure != command.Fixed {
+		j.noteOversized(spec, args, elements, reply.Bytes, c, now)
 	}
 	if costed && spec.Cost.Class == command.CursorStep && reply.Bytes <= p.bigRead.limits.bytes {
 		return // a step is no measure of its key
@@ -147,23 +147,27 @@ func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply
 	}
 }
 
-// noteLie remembers the read in j.demand, unless the client is allowed that much.
-func (j *Judge) noteLie(spec *command.Spec, args [][]byte, read *lie, c *Client, now time.Time) {
+// noteOversized remembers the reply to j.demand, unless the client is allowed that much.
+func (j *Judge) noteOversized(spec *command.Spec, args [][]byte, elements, bytes int64, c *Client, now time.Time) {
 	g, d, at := j.guard, &j.demand, j.guard.tick(now)
-	if read.bytes <= j.allowDemand(&g.Policy().bigRead, &use{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
+	if bytes <= j.allowDemand(&g.Policy().bigRead, &use{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
 		return
 	}
-	id, length := idOf(args[d.First], c.DB), int64(notKnown)
+	read := &oversizedRead{
+		key: idOf(args[d.First], c.DB), request: hashWords(uint64(spec.ID), args[1:]), evidence: byReply,
+		until: at + replyRememberedFor, cost: size{elements, elements, bytes, bytes}, keys: lengthOnly(notKnown),
+	}
 	fromStart := (d.Measure == command.Whole && d.Offset == 0 && d.Times == 1) ||
 		(d.Measure == command.Span && d.Start == 0 && d.Stop >= -1)
-	if earlier := g.lies.find(id, spec, args, at); fromStart && read.elements > 0 && read.elements < d.Cap {
-		length = read.elements // the reply was the whole key
+	if earlier := g.oversized.find(read.key, read.request, at); fromStart && elements > 0 && elements < d.Cap {
+		read.keys.length = elements // the reply was the whole key
 	} else if earlier != nil {
-		length = earlier.length.Load() // probed just before this read
+		read.keys = earlier.keys // probed just before this read
 	}
-	read.request, read.until, read.firm = requestHash(spec, args), at+beliedFor, length != notKnown
-	read.length.Store(length)
-	g.lies.note(id, read, at)
+	if read.keys.length == notKnown {
+		read.evidence = byReplyAlone
+	}
+	g.oversized.note(read)
 }
 
 // inspectTail looks at the reply of XREAD or XREADGROUP. It leaves out streams

@@ -56,6 +56,7 @@ func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int
 		j.judgeOversized(p, spec, total, j.valueAllowance(p, spec, args, c, now).bytes, largest)
 	}
 	j.verdict.Findings = j.findings
+	j.payloads, j.findings = reuse(j.payloads), reuse(j.findings)
 	return &j.verdict
 }
 

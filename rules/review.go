@@ -4,15 +4,16 @@ import (
 	"cmp"
 	"iter"
 	"time"
+	"unsafe"
 
 	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
 )
 
 const (
-	minPatience = 4
-	maxPatience = 1024
-	maxIdle     = 256
+	maxIdle = 256
+	// maxRefs is the most keys that a review outside MULTI takes on.
+	maxRefs = 4096
 )
 
 // Review judges a run of one client's pipelined commands, none of which has
@@ -25,24 +26,32 @@ type Review struct {
 	now    time.Time
 	at     tick
 	db     int // of the next command
-	ledger ledger
+	writes pendingWrites
+	wide   *wideRequest // nil unless AddWide made one
 
 	items    []item
 	refs     []ref
 	subjects []subject
 	index    keyIndex
 	copies   arena
+	words    [][]byte // that questions name
 
-	wanted  []question
-	round   []question // the part of wanted that is out
-	asked   int        // how much of wanted has gone out
-	probes  []Probe
-	encoded []byte
+	wanted      []question
+	round       []question // the part of wanted that is out
+	asked       int        // how much of wanted has gone out
+	rounds      int        // of questions, since the Review was made
+	costlyBytes int64      // what the costly probes among wanted may return
+	claims      int        // of its items, in Guard.oversized
+	probes      []Probe
+	encoded     []byte
 
 	inMulti    bool // the next command is between a pipelined MULTI and its EXEC
 	sealed     bool // a command was added after which probes made now say nothing
-	dependents int
-	undecided  int // every item before it has its verdict
+	added      int  // commands
+	dependents int  // items that follow a write to their keys
+	putOff     bool // an item needs a second look
+	extraBytes int  // in the parts of items and refs that are allocated one by one
+	undecided  int  // every item before it has its verdict
 	next       int
 	failures   int
 	cause      string
@@ -58,17 +67,20 @@ type item struct {
 	verdict    *Verdict // nil until decided
 	cost       size     // as last worked out
 	inMulti    bool
-	*rare      // nil for most
+	dependent  bool // it follows a write to its keys, outside MULTI
+	guessing   bool // it goes by probes made before that write
+	*rare           // nil for most
 }
 
 // rare is the part of an item that few commands need.
 type rare struct {
-	denial    *Finding // it is on a denied list whose action is log
-	lie       *lie
-	setCount  Edit // lowers its count to the limit
-	ranged    rangeProbe
-	dependent int // its number among the commands that follow a write to their keys
+	denial   *Finding // it is on a denied list whose action is log
+	setCount Edit     // lowers its count to the limit
+	ranged   rangeProbe
+	retry
 }
+
+func (it *item) class() command.Class { return it.spec.Cost.Class }
 
 func (it *item) extras() *rare {
 	if it.rare == nil {
@@ -98,7 +110,7 @@ func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Review {
 	r.policy, r.client, r.now, r.at, r.db = j.guard.Policy(), *c, now, j.guard.tick(now), c.DB
 	if tx != nil {
 		r.db = tx.database(c.DB)
-		r.ledger.queued, r.ledger.below = true, &tx.ledger
+		r.writes.queued, r.writes.earlier = true, &tx.writes
 	}
 	return r
 }
@@ -112,22 +124,27 @@ func (r *Review) FailedProbes() (count int, cause string) { return r.failures, r
 // Release ends the review. Its probes and verdicts must no longer be used.
 func (r *Review) Release() {
 	j := r.judge
-	if r.dependents >= j.patience {
-		j.patience = min(2*j.patience, maxPatience)
+	r.endPipelineReview()
+	for i := 0; r.claims > 0; i++ {
+		r.endMeasurement(&r.items[i])
 	}
-	r.ledger.reset()
-	r.index.reset()
-	r.copies.reset()
-	r.items, r.refs, r.subjects = reuse(r.items), reuse(r.refs), reuse(r.subjects)
-	r.wanted, r.round, r.client = reuse(r.wanted), nil, Client{}
+	r.writes.reset()
+	r.dropKeys()
+	r.items, r.wanted, r.round, r.wide, r.client = reuse(r.items), reuse(r.wanted), nil, nil, Client{}
 	if cap(r.encoded) > 32*maxScratch {
 		r.encoded, r.probes = nil, nil
 	}
-	r.inMulti = false
-	r.sealed, r.dependents, r.asked, r.undecided, r.next, r.failures, r.cause = false, 0, 0, 0, 0, 0, ""
+	r.inMulti, r.sealed, r.putOff, r.cause = false, false, false, ""
+	r.added, r.dependents, r.asked, r.undecided, r.next, r.failures = 0, 0, 0, 0, 0, 0
 	if len(j.idle) < maxIdle {
 		j.idle = append(j.idle, r)
 	}
+}
+
+func (r *Review) dropKeys() {
+	r.index.reset()
+	r.copies.reset()
+	r.refs, r.subjects, r.words, r.extraBytes = reuse(r.refs), reuse(r.subjects), nil, 0
 }
 
 // Add takes the next command of the run, watched or not, and copies what it
@@ -149,12 +166,10 @@ func (r *Review) Add(spec *command.Spec, args [][]byte) bool {
 			r.db = db
 		}
 	default:
-		r.sealed = !r.ledger.queued // it may wait, or change who the client is
+		r.sealed = !r.writes.queued // it may wait, or change who the client is
 	}
-	if spec.Flags.Has(command.Write) {
-		j := r.judge
-		j.changes = spec.AppendChanges(reuse(j.changes), args)
-		r.ledger.record(j.changes, args, r.db)
+	if r.added++; spec.Flags.Has(command.Write) {
+		r.judge.changes = r.writes.record(spec, args, r.db, r.judge.changes)
 	}
 	return true
 }
@@ -165,14 +180,14 @@ func (r *Review) use(spec *command.Spec) use {
 
 // watch adds an item, unless the run must end here.
 func (r *Review) watch(spec *command.Spec, args [][]byte) bool {
-	if r.sealed {
+	if r.sealed || len(r.refs) >= maxRefs && !r.writes.queued {
 		return false
 	}
 	refs := int32(len(r.refs))
 	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID], first: refs, end: refs, inMulti: r.inMulti})
 	it := &r.items[len(r.items)-1]
 	switch {
-	case r.policy.denies[spec.ID] && r.deny(it, args):
+	case r.policy.denies[spec.ID] && r.isOnDeniedList(spec, args) && r.deny(it, args):
 	case it.rule == nil || !demandOf(spec, &r.judge.demand, args):
 		r.pass(it)
 	case !r.screen(it, args):
@@ -182,11 +197,13 @@ func (r *Review) watch(spec *command.Spec, args [][]byte) bool {
 	return true
 }
 
-// deny applies the denied list, and reports whether that decides the item.
+func (r *Review) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
+	u := r.use(spec)
+	return r.judge.isDenied(r.policy, &u, args)
+}
+
+// deny applies the denied list's action, and reports whether that decides the item.
 func (r *Review) deny(it *item, args [][]byte) bool {
-	if u := r.use(it.spec); !r.judge.isDenied(r.policy, &u, args) {
-		return false
-	}
 	f := Finding{Rule: config.RuleDenied}
 	if i := it.spec.FirstKey(args); i != 0 {
 		f.Key = r.copies.copy(args[i])
@@ -202,75 +219,81 @@ func (r *Review) deny(it *item, args [][]byte) bool {
 // screen decides what the arguments and exemptions can, and readies the rest
 // for probing. It returns false if probes made now could not judge the command.
 func (r *Review) screen(it *item, args [][]byte) bool {
-	j, d, class := r.judge, &r.judge.demand, it.spec.Cost.Class
+	j, d := r.judge, &r.judge.demand
 	it.Extent, it.limit = d.Extent, allowance{limits: it.rule.limits}
 	if it.rule.exemptions.count > 0 {
 		u := r.use(it.spec)
 		it.limit = j.allowDemand(it.rule, &u, args)
 	}
-	if j.guard.Belied() {
-		if lie := j.lieAbout(it.spec, args, r.db, r.at); lie != nil && lie.bytes > it.limit.bytes {
-			it.extras().lie = lie
+	if j.guard.oversized.mayHaveReplies() {
+		if read := j.oversizedReply(it.spec, args, r.db, r.at); read != nil && read.cost.lowBytes > it.limit.bytes {
+			it.extras().oversized = read
 		}
 	}
-	if it.limit.isTotal() || (it.rare == nil || it.lie == nil) && argumentsClear(class, &it.Extent, it.limit.limits) {
+	return r.decideByArguments(it, args, d.Last-d.First+1) || r.refer(it, args)
+}
+
+// decideByArguments reports whether the Judge's demand, for that many keys, is decided with no probe.
+func (r *Review) decideByArguments(it *item, args [][]byte, keys int) bool {
+	class := it.class()
+	if it.limit.isTotal() || (it.rare == nil || it.oversized == nil) && argumentsClear(class, &it.Extent, it.limit.limits) {
 		r.pass(it)
 		return true
 	}
 	if class == command.CursorStep || class == command.StreamTail {
-		it.extras().setCount = withCount(d, it.limit.elements)
+		it.extras().setCount = withCount(&r.judge.demand, it.limit.elements)
 	}
 	switch {
 	case it.Measure == command.Fixed:
 		r.judgeByArguments(it, args)
-	case class == command.Deletion && (it.rule.action == config.Always || len(args)-1 > maxProbedDeletes):
+	case class == command.Deletion && (it.rule.action == config.Always || keys > maxProbedKeys):
 		r.decide(it, r.unlinked(it, nil))
 	default:
-		return r.refer(it, args)
+		return false
 	}
 	return true
 }
 
 // refer ties the item to the keys that it will need probed.
 func (r *Review) refer(it *item, args [][]byte) bool {
-	d, l := &r.judge.demand, &r.ledger
-	obscured, dependent := l.obscuresAll(), false
-	if obscured && !l.queued {
+	d := &r.judge.demand
+	if r.writes.anyKey && !r.writes.queued {
 		return false
 	}
 	for _, key := range args[d.First : d.Last+1] {
-		k, at, id := ref{limit: it.limit.limits}, place{key, r.db}, idOf(key, r.db)
-		if e := l.find(id); e != nil || obscured {
-			k.drift, dependent = &drift{unknown: true}, true
-			if !obscured {
-				*k.drift = e.drift
-			}
-			if k.drift.unknown && !l.queued {
-				return false
-			}
-			if !obscured && e.source.key != nil {
-				at, k.key = e.source, r.copies.copy(key)
-				id = idOf(at.key, at.db)
-			}
-		}
-		k.subject = r.subjectFor(at, id)
-		if k.key == nil {
-			k.key = r.subjects[k.subject].key
-		}
-		if d.First != d.Last && it.rule.exemptions.count > 0 {
-			r.exemptKey(it, &k)
-		}
-		r.refs = append(r.refs, k)
+		r.addRef(it, key, d.First != d.Last)
 	}
 	it.end = int32(len(r.refs))
 	if len(d.Probe) > 0 {
-		it.extras().ranged.prepare(d, r.subjects[r.refs[it.first].subject].key, &r.copies)
+		it.extras().ranged.prepare(d, &r.copies)
 	}
-	if dependent && !l.queued {
-		r.dependents++
-		it.extras().dependent = r.dependents
+	if it.rare != nil {
+		r.extraBytes += int(unsafe.Sizeof(rare{}))
 	}
-	return r.dependents <= r.judge.patience
+	return !it.dependent || r.hasRoomForDependent()
+}
+
+func (r *Review) addRef(it *item, key []byte, isOneOfSeveral bool) {
+	k, at := ref{limit: it.limit.limits}, place{key, idOf(key, r.db), r.db}
+	if d := r.writes.driftOf(at.id); d != nil {
+		k.drift = new(*d)
+		r.extraBytes += int(unsafe.Sizeof(*d))
+		if !r.goesByOutcome(it) {
+			it.dependent = true
+			for _, origin := range d.bounds.origins {
+				r.subjectFor(origin)
+			}
+		} else if d.likely.source.isSet() {
+			at, k.key = d.likely.source, r.copies.copy(key)
+		}
+	}
+	if k.subject = r.subjectFor(at); k.key == nil {
+		k.key = r.subjects[k.subject].key
+	}
+	if isOneOfSeveral && it.rule.exemptions.count > 0 {
+		r.exemptKey(it, &k)
+	}
+	r.refs = append(r.refs, k)
 }
 
 // exemptKey applies the exemptions to one key among several.
@@ -296,8 +319,8 @@ func (r *Review) Verdicts() iter.Seq[*Verdict] {
 
 // Bytes returns the memory that the review holds.
 func (r *Review) Bytes() int {
-	return bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.subjects) + bytesOf(r.index.slots) + bytesOf(r.copies) +
-		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + r.ledger.bytes()
+	return r.wide.bytes() + bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.subjects) + bytesOf(r.index.slots) + bytesOf(r.copies) +
+		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + bytesOf(r.words) + r.writes.bytes() + r.extraBytes
 }
 
 // Next returns the verdict on the next added command that the policy watches,

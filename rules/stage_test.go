@@ -19,6 +19,9 @@ import (
 // USAGE alone to clear a small key.
 const limit = 200
 
+// headWords is how much of a wide request these tests give in parsed form.
+const headWords = 2000
+
 // stage plays the proxy's part between a Judge and a real server, on a clock of its own.
 type stage struct {
 	t      *testing.T
@@ -34,6 +37,11 @@ type stage struct {
 	// Since the last call of review or pipeline.
 	probes           []string
 	rounds, failures int
+	// The bytes of the longest reply to a probe, and of all.
+	longestReply, replyBytes int
+
+	// alwaysLooksAgain keeps a pipeline from going without second looks.
+	alwaysLooksAgain bool
 }
 
 func testConfig(edits ...func(*config.Config)) *config.Config {
@@ -68,7 +76,7 @@ func (s *stage) configure(edits ...func(*config.Config)) {
 	s.guard.SetPolicy(compile(s.t, testConfig(edits...)))
 }
 
-// words splits a line. A word such as x*1000 stands for 1,000 times x.
+// words splits a line. A word such as x*1000 stands for 1,000 times x, and "" for the empty one.
 func words(line string) (args [][]byte) {
 	for _, word := range strings.Fields(line) {
 		if text, times, ok := strings.Cut(word, "*"); ok && text != "" {
@@ -76,7 +84,7 @@ func words(line string) (args [][]byte) {
 				word = strings.Repeat(text, n)
 			}
 		}
-		args = append(args, []byte(word))
+		args = append(args, []byte(strings.Trim(word, `"`)))
 	}
 	return args
 }
@@ -134,7 +142,9 @@ func (s *stage) send(p rules.Probe) rules.Answer {
 		s.sideDB = p.DB
 	}
 	s.side.Write(string(p.Request))
-	return rules.AnswerTo(p, []byte(s.side.ReadRaw()))
+	reply := []byte(s.side.ReadRaw())
+	s.longestReply, s.replyBytes = max(s.longestReply, len(reply)), s.replyBytes+len(reply)
+	return rules.AnswerTo(p, reply)
 }
 
 // reviewRun reviews as much of lines as one Review takes. Unwatched commands get an empty verdict.
@@ -144,10 +154,18 @@ func (s *stage) reviewRun(tx *rules.Transaction, lines []string) (verdicts []rul
 	var specs []*command.Spec
 	for _, line := range lines {
 		args := words(line)
-		if !r.Add(command.Lookup(args), args) {
+		spec := command.Lookup(args)
+		if len(args) > rules.WideArgs && r.Policy().Watches(spec) {
+			if len(specs) == 0 {
+				r.AddWide(spec, args[:min(len(args), headWords)], len(args), resp.AppendCommand(nil, args...))
+				specs = append(specs, spec)
+			}
 			break
 		}
-		specs = append(specs, command.Lookup(args))
+		if !r.Add(spec, args) {
+			break
+		}
+		specs = append(specs, spec)
 		for _, arg := range args {
 			clear(arg) // the review must have copied what it needs
 		}
@@ -172,7 +190,9 @@ func (s *stage) reviewRun(tx *rules.Transaction, lines []string) (verdicts []rul
 	return verdicts
 }
 
-func (s *stage) resetCounts() { s.probes, s.rounds, s.failures = nil, 0, 0 }
+func (s *stage) resetCounts() {
+	s.probes, s.rounds, s.failures, s.longestReply, s.replyBytes = nil, 0, 0, 0, 0
+}
 
 // reviewNow judges one command and does not run it.
 func (s *stage) reviewNow(line string) rules.Verdict {
@@ -185,26 +205,36 @@ func (s *stage) reviewNow(line string) rules.Verdict {
 
 // review is reviewNow once whatever was remembered has lapsed.
 func (s *stage) review(line string) rules.Verdict {
-	s.now = s.now.Add(2 * time.Second)
+	s.now = s.now.Add(10 * time.Second)
 	return s.reviewNow(line)
 }
 
 // pipeline judges commands that arrive together, and runs those that are not refused.
 func (s *stage) pipeline(lines ...string) (verdicts []rules.Verdict) {
-	s.now = s.now.Add(2 * time.Second)
+	s.now = s.now.Add(10 * time.Second)
 	s.resetCounts()
+	s.client.Pipeline = &rules.Pipeline{}
 	for len(lines) > 0 {
+		if s.alwaysLooksAgain {
+			s.client.Pipeline = &rules.Pipeline{}
+		}
+		var requests []byte
+		sent := 0
 		for _, v := range s.reviewRun(nil, lines) {
 			if v.Action == rules.Again {
 				break
 			}
 			if args := words(lines[0]); v.Action != rules.Refuse {
-				if spec := command.Lookup(args); spec.Flags.Has(command.Write) {
+				if spec := command.Lookup(args); spec.Flags.Has(command.Grows) {
 					s.judge.Wrote(spec, args, s.client.DB, s.now)
 				}
-				s.raw(lines[0])
+				requests, sent = resp.AppendCommand(requests, args...), sent+1
 			}
 			lines, verdicts = lines[1:], append(verdicts, v)
+		}
+		s.conn.Write(string(requests))
+		for range sent {
+			s.conn.ReadRaw()
 		}
 	}
 	return verdicts

@@ -7,7 +7,7 @@ const homeDB = -1
 
 // Transaction follows the commands queued since MULTI. The zero value is ready.
 type Transaction struct {
-	ledger  ledger
+	writes  pendingWrites
 	changes []command.Change
 	db      int
 	dbKnown bool
@@ -20,19 +20,26 @@ func (t *Transaction) Queued(spec *command.Spec, args [][]byte) {
 	} else if !t.dbKnown {
 		t.db = homeDB
 	}
-	t.ledger.queued = true
-	t.changes = spec.AppendChanges(t.changes[:0], args)
-	t.ledger.record(t.changes, args, t.db)
+	t.writes.queued = true
+	if spec.Flags.Has(command.Write) {
+		t.changes = t.writes.record(spec, args, t.db, t.changes)
+	}
 }
 
 // QueuedWide notes a command of which only the first words are known.
 func (t *Transaction) QueuedWide(spec *command.Spec, head [][]byte) {
 	t.Queued(spec, head)
-	t.ledger.upheaval = t.ledger.upheaval || !spec.Flags.Has(command.SingleKey)
+	switch {
+	case !spec.Flags.Has(command.Write) || spec.Flags.Has(command.Stores):
+	case spec.KeyCount(head, 2*len(head)) > spec.KeyCount(head, len(head)): // its keys go on
+		t.writes.anyKey = true
+	case spec.Flags.Has(command.SingleKey) && !spec.Flags.Has(command.Grows) && len(head) > 1:
+		t.writes.loseTrack(idOf(head[1], t.db)) // it may remove any number of elements
+	}
 }
 
 // Bytes returns the memory that the transaction holds.
-func (t *Transaction) Bytes() int { return t.ledger.bytes() + bytesOf(t.changes) }
+func (t *Transaction) Bytes() int { return t.writes.bytes() + bytesOf(t.changes) }
 
 // database returns the one that the next command will run in. Unless a SELECT
 // has been queued that is the client's, and so was the one of the writes so far.
@@ -41,19 +48,22 @@ func (t *Transaction) database(clients int) int {
 		return t.db
 	}
 	t.db, t.dbKnown = clients, true
-	l := &t.ledger
-	l.index.reset()
-	for i := range l.entries {
-		e := &l.entries[i]
-		if e.source.db == homeDB {
-			e.source.db = t.db
-		}
-		if e.db == homeDB {
-			e.id, e.db = e.id.shifted(t.db-homeDB), t.db
-		}
-		if first := l.index.findOrAdd(e.id, i); int(first) != i {
-			l.entries[first].unknown = true // also written by naming the database
+	w := &t.writes
+	w.index.reset()
+	for i := range w.keys {
+		k := &w.keys[i]
+		k.settle(t.db)
+		k.likely.source.settle(t.db)
+		if first := w.index.findOrAdd(k.id, i); int(first) != i {
+			w.keys[first].rewrite() // also written by naming the database
 		}
 	}
 	return t.db
+}
+
+// settle replaces homeDB by its number.
+func (p *place) settle(db int) {
+	if p.db == homeDB {
+		p.id, p.db = p.id.shifted(db-homeDB), db
+	}
 }

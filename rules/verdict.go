@@ -15,8 +15,9 @@ type Client struct {
 	User, Name string
 	Addr       netip.Addr
 	DB         int
-	Protocol   int      // 3 for RESP3; anything else is RESP2
-	Denials    *Denials // may be nil
+	Protocol   int       // 3 for RESP3; anything else is RESP2
+	Denials    *Denials  // may be nil
+	Pipeline   *Pipeline // the connection's own; the clients that have none share one
 }
 
 // Action is what the caller does with a command.

@@ -1,19 +1,219 @@
 package rules
 
 import (
+	"bytes"
+
+	"github.com/tidwall/redcon"
+
 	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
 )
 
 // WideArgs is the most words of a watched command that Add takes. A longer one goes to AddWide.
-const WideArgs = 1 + maxProbedDeletes
+const WideArgs = 1 + maxProbedKeys
+
+// What one round may do for a wide request, so that neither the loop nor Redis is held for long.
+const (
+	maxSkippedWords = 1 << 16
+	maxMatchedKeys  = 2048 // against exemptions
+	maxTailWords    = 64   // more options than that after the keys can only be repeats
+)
+
+// wideStage is a step in judging a wide request. They run in this order.
+type wideStage uint8
+
+const (
+	matchingDenied wideStage = iota // its keys, against the exemptions from the denied list
+	readingOptions                  // which follow its keys
+	matchingLimits                  // its keys, against the exemptions from its rule
+	measuringKeys
+	judgedAsUsual // few of its keys count
+)
+
+// wideRequest is a watched command with too many keys to hold in parsed form.
+// Its keys are read from the encoded request, some in each round.
+type wideRequest struct {
+	stage wideStage
+	list  command.KeyList
+	start cursor   // at its first word
+	at    cursor   // where the stage has got to
+	head  [][]byte // up to the list's first command.KeptKeys
+	tail  [][]byte // what follows the list, abridged
+	skip  int      // the index of the next word of the tail
+	first int      // the index of the first key that its cost depends on
+	argc  int
+
+	lowest allowance // among the keys matched so far
+	keyBatches
+}
+
+func (w *wideRequest) bytes() int {
+	if w == nil {
+		return 0
+	}
+	return bytesOf(w.head) + bytesOf(w.tail) + bytesOf(w.groups) + bytesOf(w.main.Key)
+}
+
+// cursor reads the words of a well-formed request.
+type cursor struct {
+	rest  []byte
+	index int // of the next word
+}
+
+func (c *cursor) next() []byte {
+	length, i := 0, 1
+	for ; c.rest[i] != '\r'; i++ {
+		length = 10*length + int(c.rest[i]-'0')
+	}
+	word := c.rest[i+2:][:length:length]
+	c.rest, c.index = c.rest[i+2+length+2:], c.index+1
+	return word
+}
+
+// seek moves towards the word at index, and reports whether it has got there or to the end.
+func (c *cursor) seek(index int) bool {
+	for range maxSkippedWords {
+		if c.index >= index || len(c.rest) == 0 {
+			return true
+		}
+		c.next()
+	}
+	return false
+}
 
 // AddWide takes a watched command of argc words, more than WideArgs, as the only
 // command of the review. head is its first words and is read only during the
 // call. raw is the whole request in RESP, and must stay as it is until Release.
 func (r *Review) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
-	if len(head) < argc {
-		head, _ = resp.SplitRequest(raw, nil)
+	list := spec.KeyList(head, argc)
+	if list.First > WideArgs || spec.KeyCount(head, argc) <= maxProbedKeys {
+		r.Add(spec, head) // what makes it long is values or options
+		return
 	}
-	r.Add(spec, head)
+	w := &wideRequest{list: list, argc: argc, start: cursor{rest: raw[bytes.IndexByte(raw, '\n')+1:]}}
+	for w.at = w.start; w.at.index < list.First+command.KeptKeys; {
+		w.head = append(w.head, w.at.next())
+	}
+	w.begin(matchingDenied)
+	r.wide = w
+	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID]})
+}
+
+func (w *wideRequest) begin(stage wideStage) {
+	w.stage, w.at, w.skip, w.lowest = stage, w.start, w.list.Last+1, allowance{limits: noLimits}
+}
+
+// advanceWide does one round's work. It returns false if the rest is up to the usual rounds.
+func (r *Review) advanceWide() bool {
+	w, it := r.wide, &r.items[0]
+	for it.verdict == nil && w.stage != judgedAsUsual {
+		var done bool
+		switch w.stage {
+		case matchingDenied:
+			done = r.matchDenied(it)
+		case readingOptions:
+			done = r.readOptions(it)
+		case matchingLimits:
+			done = r.matchLimits(it)
+		default:
+			done = r.measureKeys(it)
+		}
+		if !done {
+			if len(r.wanted) == 0 { // an empty round would mean that the review is decided
+				r.wanted = append(r.wanted, question{ask: askNothing})
+			}
+			return true
+		}
+	}
+	return it.verdict != nil
+}
+
+func (r *Review) matchDenied(it *item) (done bool) {
+	w := r.wide
+	if r.policy.denies[it.spec.ID] {
+		if !r.matchKeys(&r.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
+			return false
+		}
+		if w.lowest.by == nil && r.deny(it, w.head) {
+			return true
+		}
+	}
+	if w.begin(readingOptions); it.rule == nil {
+		r.pass(it)
+	}
+	return true
+}
+
+func (r *Review) readOptions(it *item) (done bool) {
+	w := r.wide
+	for w.list.Last < w.argc-1 && len(w.tail) < maxTailWords {
+		if !w.at.seek(w.skip + it.spec.Surplus(w.list, w.tail)) {
+			return false
+		}
+		if len(w.at.rest) == 0 {
+			break
+		}
+		w.tail = append(w.tail, w.at.next())
+		if w.skip = w.at.index; it.spec.Surplus(w.list, w.tail) > 0 {
+			return false // one long walk is enough for a round
+		}
+	}
+	args, d := it.spec.Abridge(w.list, w.head, w.tail), &r.judge.demand
+	switch {
+	case !demandOf(it.spec, d, args):
+		r.pass(it)
+	case d.Last < len(w.head)-1:
+		w.stage = judgedAsUsual
+		r.screen(it, args)
+	default:
+		w.begin(matchingLimits)
+		it.Extent, w.first = d.Extent, d.First
+	}
+	return true
+}
+
+func (r *Review) matchLimits(it *item) (done bool) {
+	w := r.wide
+	if !r.matchKeys(it.rule, it.spec, w.first, w.list.Last) {
+		return false
+	}
+	it.limit = w.lowest
+	args := it.spec.Abridge(w.list, w.head, w.tail)
+	demandOf(it.spec, &r.judge.demand, args) // the Judge has served other reviews meanwhile
+	if !r.decideByArguments(it, args, w.list.Last-w.first+1) {
+		w.begin(measuringKeys)
+	}
+	return true
+}
+
+// matchKeys finds the lowest limits that a rule has for the keys from first to
+// last, and reports whether it has seen enough of them.
+func (r *Review) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
+	w, u := r.wide, r.use(spec)
+	floor := rule.allow(&u) // no key has less than a request without keys
+	if rule.exemptions.count == 0 || floor.isTotal() {
+		w.lowest = floor
+		return true
+	}
+	for matched := 0; w.at.index <= last; {
+		if matched == maxMatchedKeys {
+			return false
+		}
+		index := w.at.index
+		word := w.at.next()
+		if index != first && (index < max(first, w.list.First) || (index-w.list.First)%w.list.Step != 0) {
+			continue
+		}
+		u.key, u.hasKey = word, true
+		if w.lowest.lower(rule.allow(&u)); w.lowest.limits == floor.limits {
+			w.lowest = floor
+			break
+		}
+		matched++
+	}
+	return true
+}
+
+// appendIdleProbe appends the cheapest question there is, for a round that has none.
+func (w *wideRequest) appendIdleProbe(dst []byte) []byte {
+	return redcon.AppendBulk(append(dst, "*2\r\n$6\r\nEXISTS\r\n"...), w.head[w.list.First])
 }

@@ -37,7 +37,7 @@ func popServedKey(name string) repeater {
 // popServedBatch repeats a pop of as many elements as the reply holds.
 func popServedBatch(name string) repeater {
 	return func(args [][]byte, reply resp.Value) [][]byte {
-		side := counted(2, 1)(args).last + 1
+		side := counted(2, 1)(args, len(args)).last + 1
 		if len(reply.Items) != 2 || side >= len(args) {
 			return nil
 		}

@@ -75,6 +75,7 @@ const (
 type Extent struct {
 	Start, Stop int64
 	Offset, Cap int64
+	MinIdle     int64 // a Tried range counts only the pending entries that are idle this long
 	Times       int64 // reply items for each element
 	Measure     Measure
 	Type        Type
@@ -83,6 +84,7 @@ type Extent struct {
 	Sorts       bool    // it works through the whole key, whatever Cap says
 	LoadsSets   bool    // the same, but only if the key is a set
 	Detached    bool    // the key's length is no bound on it
+	Pending     bool    // it also works through a stream's pending entries and consumers
 	Paired      bool    // a RESP2 reply has two items for each element
 }
 
@@ -92,6 +94,7 @@ type Demand struct {
 	First, Last int      // the keys that it reads; First is 0 if none
 	Probe       [][]byte // for Counted and Tried; Probe[1] is the key
 	ProbeTail   [][]byte // what follows the count in a Tried probe
+	ProbeStart  int      // where a Tried probe has the start of its range, which its end follows
 	// CountAt is where a CursorStep's or StreamTail's count is. If HasCount is
 	// false, it is where COUNT and a number may be inserted.
 	CountAt  int
@@ -162,7 +165,7 @@ func (d *Demand) setCountedKeys(args [][]byte, at int) bool {
 }
 
 func (d *Demand) setProbe(m Measure, words ...[]byte) {
-	d.Measure, d.Probe = m, append(d.Probe, words...)
+	d.Measure, d.Probe, d.ProbeStart = m, append(d.Probe, words...), 2
 }
 
 var (

@@ -18,7 +18,7 @@ var keyspace = Cost{
 var deletion = Cost{
 	Class: Deletion, Bound: "the size of each key", Instead: "UNLINK",
 	parse: func(d *Demand, args [][]byte) bool {
-		d.Last = len(args) - 1
+		d.Last, d.Pending = len(args)-1, true
 		return true
 	},
 }
@@ -34,16 +34,20 @@ func whole(instead string, paging Paging) Cost {
 
 const inPieces = "a cursor or ranges to move it in pieces"
 
-var wholeValue = Cost{Bound: "the whole value", Instead: inPieces, parse: anyArguments}
+var wholeValue = Cost{Bound: "the whole value", Instead: inPieces, parse: func(d *Demand, _ [][]byte) bool {
+	d.Pending = true
+	return true
+}}
 
-var copying = Cost{Bound: "the whole source", Instead: inPieces, parse: func(_ *Demand, args [][]byte) bool {
+var copying = Cost{Bound: "the whole source", Instead: inPieces, parse: func(d *Demand, args [][]byte) bool {
 	_, _, ok := parseCopy(args)
+	d.Pending = true
 	return ok
 }}
 
 var migration = Cost{Class: CostlyWork, Bound: "the keys' lengths added", parse: func(d *Demand, args [][]byte) bool {
-	keys := migrateKeys(args).within(args)
-	d.Measure, d.First, d.Last = Sum, keys.first, keys.last
+	keys := migrateKeys(args, len(args)).within(len(args))
+	d.Measure, d.First, d.Last, d.Pending = Sum, keys.first, keys.last, true
 	return keys.first != 0
 }}
 

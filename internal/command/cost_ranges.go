@@ -168,14 +168,19 @@ var pendingRange = Cost{Bound: "the pending entries in the range, up to the coun
 		}
 		d.setProbe(Tried, args[:at]...)
 		d.ProbeTail = args[at+1:]
+		if at == 7 { // with IDLE, no count bounds how much of the list Redis walks
+			d.Probe = append(d.Probe[:3], args[5], args[6])
+			d.MinIdle, ok = intAt(args, 4)
+		}
+		d.ProbeStart = 3
 		d.Weightless, d.Detached = true, true // deleted entries stay pending
-		return true
+		return ok
 	},
 }
 
 var streamTail = Cost{Class: StreamTail, Bound: "COUNT", parse: func(d *Demand, args [][]byte) (ok bool) {
 	o := parseStreamRead(args)
-	keys := streamKeys(args)
+	keys := streamKeys(args, len(args))
 	d.Measure, d.First, d.Last, d.CountAt = Fixed, keys.first, keys.last, o.streams
 	if o.streams == 0 || (len(args)-o.streams)%2 == 0 {
 		return false
@@ -203,11 +208,11 @@ var streamTrim = Cost{Class: CostlyWork, Bound: "the entries that an exact MAXLE
 	},
 }
 
-var streamInfo = Cost{Bound: "with FULL, COUNT up to the stream's length; COUNT 0 is all of it", Instead: "a smaller COUNT",
+var streamInfo = Cost{Bound: "with FULL, COUNT up to the stream's entries and pending entries; COUNT 0 is all of them", Instead: "a smaller COUNT",
 	parse: func(d *Demand, args [][]byte) bool {
 		d.setKey(2)
 		count, ok := countAt(args, 5)
-		d.Cap = positiveOrUnbounded(count)
+		d.Cap, d.Pending = positiveOrUnbounded(count), true
 		return ok && len(args) == 6 && IsOption(args[3], "FULL") && IsOption(args[4], "COUNT")
 	},
 }

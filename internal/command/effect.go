@@ -12,8 +12,8 @@ const (
 	Sets                       // replaces it with a string of Bytes
 	Copies                     // replaces it with the key at From
 	Fills                      // as Copies, but only if the key is absent
+	Merges                     // replaces it with elements of the keys from From to Last
 	Rewrites                   // leaves it at any size
-	RunsCode                   // may also rewrite keys that it does not name
 	Upheaval                   // may rewrite every key
 )
 
@@ -23,8 +23,9 @@ const SameDB = -1
 // Change is what a write may do to one key.
 type Change struct {
 	Kind         ChangeKind
-	Key, From    int // indexes in args; Key is 0 for RunsCode and Upheaval
-	DB           int // Key's database; From is always in the client's
+	Key          int // index in args; 0 for Upheaval
+	From, Last   int // the keys that it takes from
+	DB           int // Key's database; the others are always in the client's
 	Count, Bytes int64
 	// Member and Width locate the names of what Adds adds, as in Payload.
 	Member, Width int
@@ -40,9 +41,10 @@ func (s *Spec) AppendChanges(dst []Change, args [][]byte) []Change {
 	return s.effect(dst, s, args)
 }
 
-// ChangesAnyKey reports whether the command may enlarge keys that it does not name.
+// ChangesAnyKey reports whether the command may enlarge keys that it does not
+// name. A script is taken to keep to the keys that it declares.
 func (s *Spec) ChangesAnyKey() bool {
-	return s.Flags.Has(Grows) && (s.Flags.Has(Script) || (s.keys.fixed.first == 0 && s.keys.movable == nil))
+	return s.Flags.Has(Grows) && s.keys.fixed.first == 0 && s.keys.movable == nil
 }
 
 func change(kind ChangeKind, key int, count int64) Change {
@@ -51,7 +53,7 @@ func change(kind ChangeKind, key int, count int64) Change {
 
 func onEachKey(kind ChangeKind, count int64) effect {
 	return func(dst []Change, s *Spec, args [][]byte) []Change {
-		keys := s.keys.last(args)
+		keys := s.keys.last(args, len(args))
 		for i := keys.first; i != 0 && i <= keys.last; i += keys.step {
 			dst = append(dst, change(kind, i, count))
 		}
@@ -64,14 +66,38 @@ var (
 	trims       = onEachKey(Removes, Unbounded)
 	popsOne     = onEachKey(Removes, 1)
 	replacesAll = onEachKey(Rewrites, 0)
+	runsScript  = replacesAll // the keys that it declares
 )
 
 func changesAnything(dst []Change, _ *Spec, _ [][]byte) []Change {
 	return append(dst, change(Upheaval, 0, 0))
 }
 
-func runsScript(dst []Change, s *Spec, args [][]byte) []Change {
-	return append(replacesAll(dst, s, args), change(RunsCode, 0, 0))
+// storesResult is for set algebra and ranges, whose sources follow the destination.
+func storesResult(dst []Change, s *Spec, args [][]byte) []Change {
+	sources := s.keys.last(args, len(args))
+	if sources.first == 0 {
+		return dst
+	}
+	return append(dst, Change{Kind: Merges, Key: 1, From: max(sources.first, 2), Last: sources.last, DB: SameDB})
+}
+
+// extends is for a write at an offset, given in units of which perByte make a byte.
+func extends(perByte int64) effect {
+	return func(dst []Change, _ *Spec, args [][]byte) []Change {
+		offset, ok := countAt(args, 2)
+		if !ok {
+			return dst
+		}
+		return append(dst, Change{Kind: Adds, Key: 1, DB: SameDB, Bytes: AddCounts(offset/perByte, int64(len(args[3])))})
+	}
+}
+
+// countsDistinct is for PFADD. A sparse HyperLogLog is a header and at most
+// three bytes for each element, and a dense one has a fixed size.
+func countsDistinct(dst []Change, _ *Spec, args [][]byte) []Change {
+	const header, dense = 18, 12304
+	return append(dst, Change{Kind: Adds, Key: 1, DB: SameDB, Bytes: min(header+3*int64(len(args)), dense)})
 }
 
 func replacesFirst(dst []Change, s *Spec, args [][]byte) []Change {
@@ -163,9 +189,9 @@ func moves(dst []Change, _ *Spec, args [][]byte) []Change {
 
 func transfer(to, db int, replace bool) Change {
 	if replace {
-		return Change{Kind: Copies, Key: to, From: 1, DB: db}
+		return Change{Kind: Copies, Key: to, From: 1, Last: 1, DB: db}
 	}
-	return Change{Kind: Fills, Key: to, From: 1, DB: db}
+	return Change{Kind: Fills, Key: to, From: 1, Last: 1, DB: db}
 }
 
 func parseCopy(args [][]byte) (db int, replace, ok bool) {

@@ -35,6 +35,9 @@ func grows(list string, e effect) rows { return writes(list, e).flags(Grows) }
 // inserts makes rows that add the elements that their arguments spell out.
 func inserts(list string, v valueSpec) rows { return grows(list, addsValues).values(v) }
 
+// stores makes rows that put a result, taken from their other keys, under their first.
+func stores(list string) rows { return grows(list, storesResult).flags(Stores) }
+
 func admin(list string) rows { return named(list).flags(Admin) }
 
 // container makes a command, its subcommands and its HELP.

@@ -44,6 +44,7 @@ const (
 	SingleKey                       // exactly one key, at index 1
 	ReplyPerKey                     // its reply is an array with one item for each key
 	ReplyIsLength                   // its reply is the key's length: in bytes for a string, else in elements
+	Stores                          // writes its first key from the others, which it only reads
 )
 
 // Has reports whether any of the given flags is set.

@@ -54,7 +54,7 @@ func (s *Spec) StoresValues() bool { return s.values.first != 0 || s.values.perK
 func (s *Spec) AppendPayloads(dst []Payload, args [][]byte, argc int) []Payload {
 	v := &s.values
 	if v.perKey != 0 {
-		keys := s.keys.last(args)
+		keys := s.keys.last(args, len(args))
 		for i := keys.first; i != 0 && i <= keys.last && i+v.perKey < argc; i += keys.step {
 			dst = append(dst, Payload{Key: i, First: i + v.perKey, Last: i + v.perKey, Elements: 1})
 		}

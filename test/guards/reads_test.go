@@ -36,7 +36,7 @@ func TestWritesEarlierInThePipelineCount(t *testing.T) {
 	s.fill("hash", "big", limit+1)
 	s.expect("HGETALL to ; RENAME big to ; HGETALL to ; HGETALL big", array(0), "+OK", refused, array(0))
 	s.expect("HGETALL to ; HDEL to f1 ; HGETALL to", refused, ":1", array(2*limit))
-	s.expect(`HGETALL lua ; EVAL "for i = 0, 10000 do redis.call('hset', 'lua', i, i) end" 0 ; HGETALL lua`, array(0), "$-1", refused)
+	s.expect(`HGETALL lua ; EVAL "for i = 0, 10000 do redis.call('hset', KEYS[1], i, i) end" 1 lua ; HGETALL lua`, array(0), "$-1", refused)
 	s.expect("SELECT 1 ; HGETALL lua ; SWAPDB 0 1 ; HGETALL lua ; SELECT 0 ; HGETALL lua", "+OK", array(0), "+OK", refused, "+OK", array(0))
 }
 
