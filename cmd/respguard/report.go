@@ -108,10 +108,10 @@ func (f *reportFlags) fetchAndPrint(cmd *cobra.Command, addresses []string) (*hi
 
 func (f *reportFlags) print(cmd *cobra.Command, merged *hitreport.Report) error {
 	out, view := cmd.OutOrStdout(), hitreport.View{ByPattern: f.by == "pattern", Limit: f.limit}
-	switch {
-	case f.format == report.FormatJSON:
+	switch f.format {
+	case report.FormatJSON:
 		return report.WriteJSON(out, merged)
-	case f.format == report.FormatCSV:
+	case report.FormatCSV:
 		return merged.WriteCSV(out, view)
 	default:
 		return merged.WriteText(out, view)
