@@ -66,18 +66,19 @@ func TestSplitAndJoinMatchOneServer(t *testing.T) {
 		args, _ := resp.SplitRequest(resp.Command(request...), nil)
 		spec := command.Lookup(args)
 
-		pieces, joiner := Split(spec, resp.Command(request...))
+		parts, joiner := Split(spec, resp.Command(request...))
 		seen := map[int]bool{}
 		var replies [][]byte
-		for _, piece := range pieces {
-			own, _ := resp.SplitRequest(piece.Request, nil)
+		for i := range parts.Len() {
+			part, slot := parts.Append(nil, i), parts.Slot(i)
+			own, _ := resp.SplitRequest(part, nil)
 			for _, at := range spec.AppendKeys(nil, own) {
-				if topology.Slot(own[at]) != piece.Slot || seen[piece.Slot] {
-					t.Fatalf("slot %d has %q", piece.Slot, piece.Request)
+				if topology.Slot(own[at]) != slot || seen[slot] {
+					t.Fatalf("slot %d has %q", slot, part)
 				}
 			}
-			seen[piece.Slot] = true
-			pieced.Write(string(piece.Request))
+			seen[slot] = true
+			pieced.Write(string(part))
 			replies = append(replies, []byte(pieced.ReadRaw()))
 		}
 		if got, want := string(join(joiner, replies, rapid.IntRange(1, 40).Draw(t, "step"))), whole.Do(request...); got != want && (!strings.HasPrefix(got, wrongArity) || !strings.HasPrefix(want, wrongArity)) {
@@ -253,10 +254,10 @@ func BenchmarkSplitAndJoin(b *testing.B) {
 		}
 		spec := command.Lookup(args)
 		request := resp.AppendCommand(nil, args...)
-		pieces, _ := Split(spec, request)
+		parts, _ := Split(spec, request)
 		var replies [][]byte
-		for _, piece := range pieces {
-			n := resp.WordsOf(piece.Request).Left - 1
+		for i := range parts.Len() {
+			n := resp.WordsOf(parts.Append(nil, i)).Left - 1
 			replies = append(replies, append(redcon.AppendArray(nil, n), strings.Repeat("$5\r\nvalue\r\n", n)...))
 		}
 		b.Run(strconv.Itoa(keys), func(b *testing.B) {

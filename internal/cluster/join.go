@@ -12,22 +12,22 @@ import (
 )
 
 // Joiner makes the reply to a request that Split has divided. It keeps the
-// pieces' replies once, as they arrive, and gives the joined reply out in steps.
+// parts' replies once, as they arrive, and gives the joined reply out in steps.
 type Joiner struct {
 	spread  command.Spread
-	pieceOf []uint16 // by key
-	replies []pieceReply
+	partOf  []uint16 // by key
+	replies []partReply
 	store   buffer.Queue
 
-	// whole is the reply if it is not a list of the pieces' items, or else that list's header.
+	// whole is the reply if it is not a list of the parts' items, or else that list's header.
 	whole   []byte
 	key     int // the next whose item is to be written
 	scanner resp.ReplyScanner
 }
 
-// pieceReply is where one piece's reply lies in the store. Replies from several
+// partReply is where one part's reply lies in the store. Replies from several
 // nodes arrive side by side, so it may lie in several places.
-type pieceReply struct {
+type partReply struct {
 	keys  int
 	first span
 	later []span
@@ -37,12 +37,12 @@ type span struct{ from, to int }
 
 // Bytes is the memory that the Joiner holds.
 func (j *Joiner) Bytes() int {
-	return j.store.Len() + 2*len(j.pieceOf) + len(j.replies)*int(unsafe.Sizeof(pieceReply{}))
+	return j.store.Len() + 2*len(j.partOf) + len(j.replies)*int(unsafe.Sizeof(partReply{}))
 }
 
-// Add keeps more of the reply to a piece.
-func (j *Joiner) Add(pool *buffer.Pool, piece int, p []byte) {
-	r, added := &j.replies[piece], span{j.store.Len(), j.store.Len() + len(p)}
+// Add keeps more of the reply to a part.
+func (j *Joiner) Add(pool *buffer.Pool, part int, p []byte) {
+	r, added := &j.replies[part], span{j.store.Len(), j.store.Len() + len(p)}
 	j.store.Write(pool, p)
 	last := &r.first
 	if n := len(r.later); n > 0 {
@@ -62,7 +62,7 @@ func (j *Joiner) Add(pool *buffer.Pool, piece int, p []byte) {
 func (j *Joiner) Release(pool *buffer.Pool) { j.store.Reset(pool) }
 
 // peek returns the next unread bytes of a reply that lie in one piece.
-func (j *Joiner) peek(r *pieceReply) []byte {
+func (j *Joiner) peek(r *partReply) []byte {
 	if r.first.from == r.first.to && len(r.later) > 0 {
 		r.first, r.later = r.later[0], r.later[1:]
 	}
@@ -71,7 +71,7 @@ func (j *Joiner) peek(r *pieceReply) []byte {
 }
 
 // read takes a reply's first line, or all of it if that is an error.
-func (j *Joiner) read(r *pieceReply, line []byte) []byte {
+func (j *Joiner) read(r *partReply, line []byte) []byte {
 	for p := j.peek(r); len(p) > 0; p = j.peek(r) {
 		end := bytes.IndexByte(p, '\n')
 		lineEnds := end >= 0 && !isError(line) && (len(line) > 0 || !isError(p))
@@ -88,11 +88,11 @@ func (j *Joiner) read(r *pieceReply, line []byte) []byte {
 }
 
 // Finish follows the last Add, and reports whether the reply is a success. If a
-// piece has failed, the reply is the first piece's error.
+// part has failed, the reply is the first part's error.
 func (j *Joiner) Finish() (succeeded bool) {
 	var line []byte
 	var sum int64
-	keys, mergeable := len(j.pieceOf), true
+	keys, mergeable := len(j.partOf), true
 	j.key = keys // no items follow, unless the reply turns out to be a list
 	for i := range j.replies {
 		line = j.read(&j.replies[i], line[:0])
@@ -129,16 +129,16 @@ func (j *Joiner) WriteSome(write func([]byte), most int) (n int, ended bool) {
 		write(j.whole)
 		n, j.whole = len(j.whole), nil
 	}
-	for j.key < len(j.pieceOf) && n < most {
-		r := &j.replies[j.pieceOf[j.key]]
+	for j.key < len(j.partOf) && n < most {
+		r := &j.replies[j.partOf[j.key]]
 		p := j.peek(r)
 		size, items := j.scanner.Scan(p, 1)
 		if size == 0 {
-			panic("cluster: a piece's reply was not whole")
+			panic("cluster: a part's reply was not whole")
 		}
 		write(p[:size])
 		r.first.from += size
 		n, j.key = n+size, j.key+items
 	}
-	return n, j.key == len(j.pieceOf)
+	return n, j.key == len(j.partOf)
 }

@@ -3,7 +3,9 @@
 package cluster
 
 import (
+	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/tidwall/redcon"
 
@@ -12,51 +14,86 @@ import (
 	"github.com/respguard/respguard/internal/topology"
 )
 
-// Piece is the part of a request whose keys are in one slot.
-type Piece struct {
-	Slot    int
-	Request []byte
+// Parts is a request divided by slot, in the order of each slot's first key. It
+// aliases the request, and encodes a part only when that is asked for.
+type Parts struct {
+	request []byte
+	name    []byte // the command's name, encoded
+	width   int    // words for each key
+	groups  []slotGroup
+	// offsets holds where each key starts in the request, one group after another.
+	offsets []uint32
 }
 
-// Split divides an encoded request with a SpreadSplit spec into one piece for
-// each slot, in the order of each slot's first key. The pieces do not alias the
-// request. The Joiner puts their replies together.
+// MaxSplitBytes is the longest request that Split takes. Redis takes far less.
+const MaxSplitBytes = math.MaxUint32
+
+// Split divides an encoded request with a SpreadSplit spec. The Joiner puts the parts' replies together.
 //
 // A request with the wrong number of arguments is cut to its name, which Redis
 // rejects for that; whole, it could get CROSSSLOT.
-func Split(spec *command.Spec, request []byte) ([]Piece, *Joiner) {
-	width := 1
+func Split(spec *command.Spec, request []byte) (*Parts, *Joiner) {
+	p := &Parts{request: request, width: 1}
 	if spec.Spread == command.SpreadSplitPairs {
-		width = 2
+		p.width = 2
 	}
 	words := resp.WordsOf(request)
-	_, name := words.Next()
-	if words.Left == 0 || words.Left%width != 0 {
-		return []Piece{{Request: append(redcon.AppendArray(nil, 1), name...)}}, &Joiner{replies: make([]pieceReply, 1)}
+	_, p.name = words.Next()
+	if words.Left == 0 || words.Left%p.width != 0 {
+		p.groups = []slotGroup{{}}
+		return p, &Joiner{replies: make([]partReply, 1)}
 	}
 
-	groups, groupOf := groupBySlot(words, width)
-	// All pieces share one allocation, cut so that no append can reach the next piece.
-	headerRoom := len("*1234567890\r\n") + len(name)
-	requests := make([]byte, len(request)+len(groups)*headerRoom)
-	pieces := make([]Piece, len(groups))
-	joiner := &Joiner{spread: spec.Spread, pieceOf: groupOf, replies: make([]pieceReply, len(groups))}
-	for i, g := range groups {
-		room := headerRoom + g.bytes
-		pieces[i] = Piece{Slot: g.slot, Request: append(redcon.AppendArray(requests[:0:room], 1+g.keys*width), name...)}
-		requests, joiner.replies[i].keys = requests[room:], g.keys
+	joiner := &Joiner{spread: spec.Spread}
+	p.groups, joiner.partOf = groupBySlot(words, p.width)
+	p.offsets, joiner.replies = make([]uint32, len(joiner.partOf)), make([]partReply, len(p.groups))
+	start := 0
+	for i := range p.groups {
+		g := &p.groups[i]
+		g.end, joiner.replies[i].keys = start, g.keys
+		start += g.keys
 	}
-	for _, group := range groupOf {
-		piece := &pieces[group]
-		for range width {
-			_, encoded := words.Next()
-			piece.Request = append(piece.Request, encoded...)
+	for _, group := range joiner.partOf {
+		g := &p.groups[group]
+		p.offsets[g.end] = uint32(len(request) - len(words.Rest))
+		g.end++
+		for range p.width {
+			words.Next()
 		}
 	}
-	return pieces, joiner
+	return p, joiner
 }
 
-type slotGroup struct{ slot, keys, bytes int }
+// Len is the number of parts.
+func (p *Parts) Len() int { return len(p.groups) }
+
+// Slot is the slot of part i.
+func (p *Parts) Slot(i int) int { return p.groups[i].slot }
+
+// Size is about how long part i is.
+func (p *Parts) Size(i int) int { return len("*1234567890\r\n") + len(p.name) + p.groups[i].bytes }
+
+// Bytes is the memory that the parts take beside the request.
+func (p *Parts) Bytes() int { return 4*len(p.offsets) + len(p.groups)*int(unsafe.Sizeof(slotGroup{})) }
+
+// Append appends part i as a request.
+func (p *Parts) Append(dst []byte, i int) []byte {
+	g := p.groups[i]
+	dst = append(redcon.AppendArray(slices.Grow(dst, p.Size(i)), 1+g.keys*p.width), p.name...)
+	for _, offset := range p.offsets[g.end-g.keys : g.end] {
+		words := resp.Words{Left: p.width, Rest: p.request[offset:]}
+		for words.Left > 0 {
+			_, encoded := words.Next()
+			dst = append(dst, encoded...)
+		}
+	}
+	return dst
+}
+
+type slotGroup struct {
+	slot, keys, bytes int
+	end               int // of its keys in Parts.offsets
+}
 
 // groupBySlot returns the slots of the keys, which are every width-th of words,
 // and for each key the index of its slot.

@@ -1,13 +1,11 @@
 package session
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/cluster"
 	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -34,98 +32,66 @@ type join struct {
 	counted int // its share of the session's heldBytes
 }
 
-// sendSplit sends a command whose keys are in several slots. It returns false if it has to wait.
+// sendSplit sends a command whose keys are in several slots.
 func (s *Session) sendSplit(r *request) bool {
-	if r.Argc > maxWordsSplitAtOnce || len(r.Raw) > maxSharedRequestBytes {
-		s.startErrand(r.clone(), (*errand).sendSplitInSteps)
-		return true
+	if len(r.Raw) > cluster.MaxSplitBytes {
+		return s.answer(r, crossSlotReply)
 	}
-	if s.order.fenced != nil {
-		return false
-	}
-	pieces, joiner := cluster.Split(r.spec, r.Raw)
-	links := s.linksFor(r, pieces)
-	if links == nil {
-		return s.unserved(r)
-	}
-	j := s.beginJoin(r, joiner)
-	for i, piece := range pieces {
-		s.sendPiece(links[s.targetOf(piece.Slot).node], j, i, piece)
-	}
-	s.endJoin(j)
-	s.letGo(j)
+	s.startErrand(r.clone(), (*errand).sendParts)
 	return true
 }
 
-// sendSplitInSteps is sendSplit for a wide command. It sends as many pieces at a time as the window allows.
-func (e *errand) sendSplitInSteps(r *request) {
-	var pieces []cluster.Piece
+// sendParts sends a wide command's parts as the window allows, and any other's at once.
+func (e *errand) sendParts(r *request) {
+	var parts *cluster.Parts
 	var joiner *cluster.Joiner
-	e.errandBytes = len(r.Raw)
-	e.offLoopIf(r.huge, func() { pieces, joiner = cluster.Split(r.spec, r.Raw) })
-	if len(pieces) > maxWindow {
+	e.offLoopIf(r.huge, func() { parts, joiner = cluster.Split(r.spec, r.Raw) })
+	e.errandBytes = parts.Bytes()
+	wide := r.Argc > maxWordsSplitAtOnce || len(r.Raw) > maxSharedRequestBytes
+	if wide {
 		e.markBulk()
 	}
-	for !e.followRoutes() || e.order.fenced != nil || e.linksFor(r, pieces) == nil {
-		e.must(nil, e.takeLinkError())
-		e.pause()
+	linkFor := func(part int) *upstream.Link {
+		return e.must(e.tryAwait(func() *upstream.Link {
+			if wide && (!e.hasRoom() || e.inFlightBytes > highWater) {
+				return nil
+			}
+			return e.linkFor(r, e.targetOf(parts.Slot(part)), 0)
+		}))
+	}
+	for i := range parts.Len() { // no part goes until all can
+		linkFor(i)
 	}
 
 	j := e.beginJoin(r, joiner)
 	defer e.letGo(j)
-	sloppy := r.Sloppy || r.huge // nobody has looked at the line ends of a huge one
-	r.Raw, r.Args = nil, nil     // the pieces have its bytes now
-	for i, piece := range pieces {
-		link := e.must(e.tryAwait(func() *upstream.Link {
-			if !e.hasRoom() || e.inFlightBytes > highWater {
-				return nil
-			}
-			return e.linkFor(&request{spec: j.spec, Request: resp.Request{Raw: piece.Request, Sloppy: sloppy}}, e.targetOf(piece.Slot), 0)
-		}))
-		e.errandBytes -= len(piece.Request)
-		e.sendPiece(link, j, i, piece)
+	var part []byte
+	for i := range parts.Len() {
+		huge := parts.Size(i) > buffer.MaxReusedBytes
+		e.offLoopIf(huge, func() { part = parts.Append(part[:0], i) })
+		b := e.begin(linkFor(i), e.targetOf(parts.Slot(i)))
+		b.fate, b.kind, b.join, b.piece = joined, unmirrored, j, i
+		j.holders++
+		e.appendRequest(part, r.spec.Flags, huge)
+		e.seal()
+		if huge {
+			part = nil // the batch has it now
+		}
 	}
 	e.endJoin(j)
-}
-
-// linksFor returns by node the links for the pieces of r, or nil: no piece goes until all can.
-func (s *Session) linksFor(r *request, pieces []cluster.Piece) []*upstream.Link {
-	links := make([]*upstream.Link, len(s.routes.Nodes))
-	for _, piece := range pieces {
-		to := s.targetOf(piece.Slot)
-		if links[to.node] == nil {
-			links[to.node] = s.linkFor(r, to, 0)
-		}
-		if links[to.node] == nil {
-			return nil
-		}
-	}
-	return links
 }
 
 // beginJoin returns a join that the caller holds.
 func (s *Session) beginJoin(r *request, joiner *cluster.Joiner) *join {
 	j := &join{Joiner: joiner, spec: r.spec, db: s.db(), sent: s.hub.loop.Now(), muted: s.replyMode.mutes(), holders: 1}
-	switch {
-	case s.hub.mirror == nil:
-	case r.huge:
+	if s.hub.mirror != nil {
 		j.mirrored = r.Raw
-	default:
-		j.mirrored = bytes.Clone(r.Raw)
 	}
 	s.count(r)
 	if r.is(command.Write) {
 		s.noteWrite(r)
 	}
 	return j
-}
-
-func (s *Session) sendPiece(link *upstream.Link, j *join, index int, piece cluster.Piece) {
-	b := s.begin(link, s.targetOf(piece.Slot))
-	b.fate, b.kind, b.join, b.piece = joined, unmirrored, j, index
-	j.holders++
-	s.appendRequest(piece.Request, j.spec.Flags, len(piece.Request) > buffer.MaxReusedBytes)
-	s.seal()
 }
 
 // endJoin gives the joined reply its place in the queue, behind its pieces.

@@ -2,8 +2,10 @@ package guards
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
+	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
 )
 
@@ -123,4 +125,53 @@ func TestNoRefusalBeforeLogin(t *testing.T) {
 	const commands = "HGETALL big ; KEYS * ; HRANDFIELD big -50000 ; FLUSHALL"
 	s.expect(commands+" ; DEL big", "-NOAUTH", "-NOAUTH", "-NOAUTH", "-NOAUTH", "-NOAUTH")
 	s.expect("AUTH secret ; "+commands, "+OK", refused, refused, refused, refused)
+}
+
+func TestARepeatedRefusalCostsRedisOneCommand(t *testing.T) {
+	s := start(t, "")
+	s.fill("hash", "big", limit+1)
+	s.fill("stream", "events", 2*limit)
+	const retries = 200
+	for user, c := range map[string]*redistest.Conn{
+		"default":  s.client,
+		"prefixed": s.login("prefixed", "~b* ~e* +@all"),
+		"no MULTI": s.login("plain", "~* +@all -multi"),
+	} {
+		for _, read := range []string{"HGETALL big", "XRANGE events 5 19000", "KEYS *"} {
+			harness.Expect(t, c, read, refused)
+			commands, probes := harness.Stat(t, s.server, "total_commands_processed:"), s.Metric("respguard_probes_total")
+			for range retries {
+				harness.Expect(t, c, read, refused)
+			}
+			commands = harness.Stat(t, s.server, "total_commands_processed:") - commands
+			counted := int(s.Metric("respguard_probes_total") - probes)
+			if commands > retries*5/4 || counted < commands-retries/10 {
+				t.Errorf("%s, %s: %d retries cost Redis %d commands, of which %d were counted", user, read, retries, commands, counted)
+			}
+		}
+	}
+	if denied := harness.Stat(t, s.server, "errorstat_NOPERM:count="); denied > 2 {
+		t.Errorf("Redis had to deny %d commands", denied)
+	}
+}
+
+func TestDeleteIsMadeLazyWhenNoNewLinkCanBeHad(t *testing.T) {
+	t.Parallel()
+	for i, lockOut := range []string{"ACL SETUSER u resetpass >other", "CONFIG SET maxclients 1"} {
+		for _, permissions := range []string{"~* +@all", "~big +@all", "~* +@all -unlink"} {
+			t.Run(fmt.Sprint(i, permissions), func(t *testing.T) {
+				s := start(t, "")
+				s.fill("hash", "big", limit+1)
+				c := s.login("u", permissions)
+				harness.Must(t, c, "EXISTS big")
+				s.admin("CONFIG SET slowlog-log-slower-than 0")
+				s.calls("del") // connects before the server is full
+				s.admin(lockOut)
+				harness.Expect(t, c, "DEL big", ":1")
+				if got, want := s.ran("UNLINK", "big") == 1, !strings.Contains(permissions, "-unlink"); got != want {
+					t.Errorf("sent as UNLINK: %t", got)
+				}
+			})
+		}
+	}
 }
