@@ -76,12 +76,13 @@ func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 	if it.cost.low != unbounded {
 		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
 	}
+	v.Cost.Unpageable = r.writes.queued || it.inMulti
 	cost := it.spec.Cost
 	switch {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
 	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
 		v.Action, v.Edit = Rewrite, it.setCount
-	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !r.writes.queued && !it.inMulti:
+	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !v.Cost.Unpageable:
 		v.Action, v.Refusal = Paginate, refusalText(it)
 		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: r.policy.pageBytes}
 		if cost.Class == command.Keyspace {

@@ -50,6 +50,9 @@ func (p *Policy) whyIneffective(e *exemption, now time.Time) string {
 		reasons = append(reasons, why)
 	}
 	// Of an exemption for every rule, say only what holds for those that it concerns.
+	if len(reasons) == 0 && e.Rule == "" && e.Command != "" && e.Key == "" {
+		return "no rule that is on judges " + e.Command
+	}
 	if len(reasons) == 0 {
 		reasons = unconcerned
 	}

@@ -115,7 +115,7 @@ func (s *Session) record(action hits.Action, spec *command.Spec, verdict *rules.
 		s.hub.hits.Count(verdict.Rule, action)
 	}
 	cost := verdict.Cost
-	cost.Unpageable = s.txn != nil || s.needs&(needTracking|needTunnel) != 0
+	cost.Unpageable = cost.Unpageable || s.needs&(needTracking|needTunnel) != 0
 	if action.Refuses() && verdict.Action == rules.Paginate {
 		cost.PaginateFailedAt = verdict.Page.MaxBytes
 	}
