@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"math/bits"
+
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/command"
@@ -47,7 +49,12 @@ func (r *Review) wantElements(it *item, i int32) bool {
 	average, a := s.memory/s.length, askSample
 	switch {
 	case s.typ == command.Hash && s.length <= maxMeasuredFields && average > largeField:
-		a = askFields
+		if mayBeMostlyTable(s.memory) && r.want(i, askSparse) {
+			return true
+		}
+		if !s.sparse { // HKEYS would walk every empty bucket
+			a = askFields
+		}
 	case s.typ == command.Stream && average > largeElement && r.wantPending(i):
 		return true
 	case s.typ == command.Stream && average > largeElement && s.pending == 0:
@@ -58,6 +65,13 @@ func (r *Review) wantElements(it *item, i int32) bool {
 	}
 	s.content = unbounded
 	return false
+}
+
+// mayBeMostlyTable reports whether memory is little more than a power of two, as
+// a table's size is. One that is being shrunk has another beside it, of an eighth at most.
+func mayBeMostlyTable(memory int64) bool {
+	table := int64(1) << (bits.Len64(uint64(memory)) - 1)
+	return memory-table < table/4
 }
 
 // wantAllSamples asks for a key's memory without sampling, or with as many

@@ -29,6 +29,15 @@ func TestTableThatNeverShrankIsNotContent(t *testing.T) {
 	}
 }
 
+func TestNearlyEmptyTableIsNotWalked(t *testing.T) {
+	s := newStage(t)
+	s.repeat(600_000, "'HSET', 'h', i, 'v'")
+	s.repeat(600_000-50, "'HDEL', 'h', i")
+	if s.expect("pass HGETALL h"); len(s.probes) > 4 || strings.Contains(fmt.Sprint(s.probes), "HKEYS") {
+		t.Errorf("probes %.9q", s.probes)
+	}
+}
+
 func TestPendingEntriesAreNotContentButAreWork(t *testing.T) {
 	s := newStage(t, func(c *config.Config) { c.Rules.BigRead.MaxBytes = 256 * config.KiB })
 	s.fill("x", 20_000)

@@ -29,6 +29,7 @@ const (
 	askPending // of a stream's groups
 	askConfirm // MEMORY USAGE with more samples
 	askSample  // some of the elements
+	askSparse  // whether a hash's table is nearly empty
 	askFields  // the names of a hash's fields
 	askValue   // the length of one field's value
 	askRange   // belongs to an item, not to a key
@@ -52,6 +53,7 @@ type subject struct {
 	waiting    ask
 	assumed    command.Type // for askLength
 	seen       bool         // the Judge has probed it before
+	sparse     bool         // its table is far too large for its elements
 	recalled   bool         // facts come from the Judge's memory
 	quiet      bool         // Redis will turn the command itself down
 }
@@ -109,7 +111,7 @@ func (d *Denials) until(a ask, t command.Type) *tick {
 		return &d.length[t]
 	case askRange:
 		return &d.ranged[t]
-	case askSample, askFields, askValue:
+	case askSample, askSparse, askFields, askValue:
 		return &d.content[t]
 	case askPending:
 		return &d.pending
@@ -251,6 +253,8 @@ func (r *Review) appendProbe(dst []byte, s *subject, q question) []byte {
 		dst = append(dst, "*3\r\n$5\r\nXINFO\r\n$6\r\nGROUPS\r\n"...)
 	case askSample:
 		return s.typ.AppendSample(dst, s.key, s.sampleSize(), s.length)
+	case askSparse:
+		return command.AppendTableProbe(dst, s.key)
 	case askFields:
 		dst = append(dst, "*2\r\n$5\r\nHKEYS\r\n"...)
 	case askValue:
@@ -305,6 +309,8 @@ func (r *Review) learn(q question, a *Answer) bool {
 		s.pending = command.CountPending(groups)
 	case kind == '-' && q.ask == askPending && bytes.HasPrefix(line, []byte("ERR no such key")):
 		s.pending = 0
+	case kind == '*' && q.ask == askSparse:
+		s.sparse = command.ShowsLargeTable(a.Reply)
 	case kind == '*' && q.ask == askFields:
 		r.answerFields(q.target, a.Reply)
 	case kind != '-' && !a.Lost && q.ask == askSample:
@@ -374,7 +380,7 @@ func probeName(q ask, t command.Type) string {
 		return "the count of a range"
 	case askPending:
 		return "XINFO GROUPS"
-	case askSample, askFields, askValue:
+	case askSample, askSparse, askFields, askValue:
 		return "a sample of the elements"
 	default:
 		return "MEMORY USAGE"

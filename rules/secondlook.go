@@ -10,7 +10,7 @@ const (
 	maxUnchecked  = 4096
 	minDependents = 4
 	// A review of fewer commands than longReview, or a pause of pipelinePause, ends a pipeline.
-	longReview    = 32
+	longReview    = 8
 	pipelinePause = tick(time.Second)
 )
 

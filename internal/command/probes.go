@@ -31,6 +31,21 @@ func (t Type) AppendSample(dst, key []byte, n, length int64) []byte {
 	}
 }
 
+// AppendTableProbe appends a request that tells whether a hash has a large
+// table, and returns no element. A cursor counts buckets with its bits reversed,
+// so this one is near the end of any table, and at the last bucket of a small
+// one. That matters because Redis 7.0 copies the values that it passes.
+func AppendTableProbe(dst, key []byte) []byte {
+	return resp.AppendCommand(dst, []byte("HSCAN"), key, number(1<<10-1), wordCount, number(1), []byte("MATCH"), []byte{})
+}
+
+// ShowsLargeTable reports whether the reply to AppendTableProbe's request shows
+// a table of more than 16,384 buckets. A cursor is always below their number.
+func ShowsLargeTable(reply []byte) bool {
+	_, step := redcon.ReadNextRESP(reply)
+	return child(step, 0).Int() >= 1<<14
+}
+
 func number(n int64) []byte { return strconv.AppendInt(nil, n, 10) }
 
 // CountPending adds up the pending entries and consumers in a reply to XINFO GROUPS.
