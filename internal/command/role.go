@@ -16,6 +16,7 @@ const (
 	RoleAuth
 	RoleHello
 	RoleSelect
+	RoleNoTouch
 	RoleReset
 	RoleQuit
 	RoleMulti
@@ -47,7 +48,7 @@ const (
 var roleNames = [...]string{
 	RolePlain: "plain", RoleBlocking: "blocking", RoleExclusive: "exclusive", RoleSticky: "sticky",
 	RoleReadMode: "read_mode", RoleUnknown: "unknown", RoleNulName: "nul_name", RoleHTTP: "http",
-	RoleAuth: "auth", RoleHello: "hello", RoleSelect: "select", RoleReset: "reset", RoleQuit: "quit",
+	RoleAuth: "auth", RoleHello: "hello", RoleSelect: "select", RoleNoTouch: "no_touch", RoleReset: "reset", RoleQuit: "quit",
 	RoleMulti: "multi", RoleExec: "exec", RoleDiscard: "discard", RoleWatch: "watch", RoleUnwatch: "unwatch",
 	RoleSubscribe: "subscribe", RoleUnsubscribe: "unsubscribe", RoleMonitor: "monitor", RoleTunnel: "tunnel",
 	RoleScriptDebug: "script_debug", RoleWait: "wait", RoleSetName: "set_name", RoleGetName: "get_name",

@@ -22,13 +22,13 @@ const closeLag = 500 * time.Millisecond
 // clientInfo is a session as other loops may see it.
 type clientInfo struct {
 	label
-	id                uint64
-	addr, local, user string
-	db, protocol      int
-	age, idle         int64
-	command           string
-	subscribed        bool
-	links             []upstream.Connection
+	id                  uint64
+	addr, local, user   string
+	db, protocol        int
+	age, idle           int64
+	command             string
+	subscribed, noTouch bool
+	links               []upstream.Connection
 	// showsLinkID: the client has been, or may have been, told its link's id as its own.
 	showsLinkID bool
 }
@@ -43,7 +43,7 @@ func (s *Session) info() clientInfo {
 	now := s.hub.loop.Now()
 	c := clientInfo{
 		label: s.label, id: s.id, addr: s.peer(), local: s.conn.Local(), user: s.group.User, db: s.group.DB, protocol: s.group.Protocol,
-		age: int64(now.Sub(s.opened).Seconds()), idle: int64(now.Sub(s.active).Seconds()), command: "NULL",
+		age: int64(now.Sub(s.opened).Seconds()), idle: int64(now.Sub(s.active).Seconds()), command: "NULL", noTouch: s.group.NoTouch,
 		showsLinkID: s.needs&lastingNeeds != 0 && !s.hub.links.Routes().Cluster,
 	}
 	if s.lastCommand >= 0 {
@@ -222,7 +222,11 @@ func (c *clientInfo) patch(row string) string {
 
 // row describes a client that Redis does not see by itself.
 func (c *clientInfo) row() string {
-	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=-1 name=%s age=%d idle=%d flags=N db=%d sub=0 psub=0 ssub=0 multi=-1 "+
+	flags := "N"
+	if c.noTouch {
+		flags = "T"
+	}
+	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=-1 name=%s age=%d idle=%d flags=%s db=%d sub=0 psub=0 ssub=0 multi=-1 "+
 		"qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem=0 tot-mem=0 events=r cmd=%s user=%s redir=-1 resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.addr, c.local, c.name, c.age, c.idle, c.db, c.command, cmp.Or(c.user, upstream.DefaultUser), c.protocol, c.library, c.version)
+		c.id, c.addr, c.local, c.name, c.age, c.idle, flags, c.db, c.command, cmp.Or(c.user, upstream.DefaultUser), c.protocol, c.library, c.version)
 }

@@ -48,7 +48,7 @@ func authenticatedAs(user, password string) upstream.Login {
 	return upstream.Login{Kind: upstream.Authenticated, User: user, Password: password}
 }
 
-// change is what AUTH, HELLO or SELECT asks for, if Redis agrees.
+// change is what AUTH, HELLO, SELECT or CLIENT NO-TOUCH asks for, if Redis agrees.
 type change struct {
 	to       upstream.Identity
 	password bool // it carries one
@@ -120,13 +120,13 @@ func (e *errand) apply(r *request, c change) {
 	} else if len(e.own) > 0 {
 		e.returnUnneededLinks()
 	}
-	// A link logs in before it selects, and the new user may not be allowed to select.
-	keepsDB := c.password && c.to.DB != 0 && c.to.User != e.group.User
+	// A link logs in first, and the new user may not be allowed to restore the rest of the identity.
+	keepsState := c.password && (c.to.DB != 0 || c.to.NoTouch) && c.to.User != e.group.User
 
 	var reply resp.Value
 	onOwnLinks := false
 	switch {
-	case len(e.own) > 0 || keepsDB || !c.password && (e.needs != 0 || c.obscure):
+	case len(e.own) > 0 || keepsState || !c.password && (e.needs != 0 || c.obscure):
 		reply, onOwnLinks = e.askOwnLinks(r, c), true
 	case c.password:
 		reply = e.askVerifier(r, c)

@@ -58,6 +58,8 @@ func (s *Session) submitByRole(r *request, to target) bool {
 
 	case command.RoleSetName, command.RoleSetInfo:
 		return s.sendLabel(r, to)
+	case command.RoleNoTouch:
+		return s.runErrand(r, (*errand).setNoTouch)
 	case command.RoleGetName:
 		return s.runErrand(r, (*errand).getName)
 	case command.RoleReplyMode:

@@ -71,6 +71,8 @@ func (t *transaction) unpooledBytes() int { return t.sharedBytes + len(t.whole) 
 func (t *transaction) queue(pool *buffer.Pool, r *request) {
 	if db, ok := r.spec.Selects(r.Args); ok {
 		t.db, t.changes = db, append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.useDB(db) }})
+	} else if on, ok := parseNoTouch(r); ok {
+		t.changes = append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.useNoTouch(on) }})
 	} else if r.spec.Role == command.RoleSetName && len(r.Args) == 3 {
 		name := string(r.Args[2])
 		t.changes = append(t.changes, queuedChange{t.count - 1, func(s *Session) { s.name = name }})

@@ -58,6 +58,9 @@ func (s *Session) followInTunnel(r *request) {
 		t.inMulti = false
 		s.useDB(0)
 	}
+	if on, ok := parseNoTouch(r); ok {
+		s.useNoTouch(on)
+	}
 	if db, ok := r.spec.Selects(r.Args); ok {
 		s.startErrand(nil, func(e *errand, _ *request) {
 			group, leave := e.visitDB(db)

@@ -19,6 +19,7 @@ type Step uint8
 const (
 	StepAuth Step = iota
 	StepSelect
+	StepNoTouch
 	StepHello
 )
 
@@ -94,6 +95,9 @@ func (l *Link) greet() {
 	if identity.DB != 0 {
 		add(StepSelect, "SELECT", strconv.Itoa(identity.DB))
 	}
+	if identity.NoTouch {
+		add(StepNoTouch, "CLIENT", "NO-TOUCH", "ON")
+	}
 	if identity.Kind == Anonymous || identity.Kind == Authenticated {
 		add(StepHello, "HELLO", strconv.Itoa(identity.Protocol))
 	}
@@ -113,9 +117,11 @@ func (h *handshake) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 	l, step := h.link, h.steps[0]
 	h.steps = h.steps[1:]
 	reply, _ := resp.ParseValue(bytes.Clone(whole))
-	noHello := step == StepHello && l.group.Protocol == 2 && (reply.HasCode("ERR unknown") || reply.HasCode("NOPERM"))
+	// Without these two a link is still the right user's, in the right database.
+	optional := step == StepNoTouch || step == StepHello && l.group.Protocol == 2
+	unavailable := reply.HasCode("ERR unknown") || reply.HasCode("ERR Unknown") || reply.HasCode("NOPERM")
 	switch {
-	case reply.IsError() && !noHello:
+	case reply.IsError() && (!optional || !unavailable):
 		l.fail(&RejectedError{Step: step, Reply: reply})
 	case step == StepHello:
 		l.Server = parseServer(reply)

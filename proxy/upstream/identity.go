@@ -35,6 +35,7 @@ type Identity struct {
 	Login
 	DB       int
 	Protocol int
+	NoTouch  bool // CLIENT NO-TOUCH
 }
 
 // NewIdentity is the state of a new connection that has this login.
