@@ -96,24 +96,25 @@ func TestSpareLinksDoNotOutlastTheirClients(t *testing.T) {
 			expectReply(t, c, "*2\r\n"+bulk("q")+bulk("job"))
 		}
 	}
-	work()
-	// The first to leave show that the pool has looked at its spare links, and kept the others'.
-	for _, c := range []*redistest.Conn{p.Dial(), p.Dial()} {
-		harness.Must(t, c, "WATCH k ; UNWATCH")
-		c.Close()
+	waitUnused := func(want int) {
+		harness.Eventually(t, fmt.Sprint(want, " unused links"), func() bool {
+			m := p.Metrics() // from Redis 7.2, a link that has carried a pop is retired, in case of a WAIT
+			return m.Sum("respguard_links", `kind="spare"`)+m.Sum("respguard_links", `kind="retired"`) == float64(want)
+		})
 	}
-	p.WaitMetric(workers-2, "respguard_links", `kind="spare"`)
+	work()
 	dials := p.Metric("respguard_dials_total")
 	work()
-	if more := p.Metric("respguard_dials_total") - dials; more != 2 {
-		t.Errorf("%v links were opened, want only the 2 that had gone", more)
+	if more := p.Metric("respguard_dials_total") - dials; more != 0 {
+		t.Errorf("a second round opened %v links", more)
 	}
 
-	// Only the link of the client that stays is kept.
+	// Were they all kept for as long, this client's link would go with the others.
+	waitUnused(workers)
 	for _, c := range conns[1:] {
 		c.Close()
 	}
-	p.WaitMetric(1, "respguard_links", `kind="spare"`)
+	waitUnused(1)
 }
 
 func TestSpareLinksMakeRoomInAFullRedis(t *testing.T) {
