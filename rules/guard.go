@@ -45,9 +45,6 @@ func (g *Guard) SetPolicy(p *Policy) { g.policy.Store(p) }
 // Policy returns the policy in force.
 func (g *Guard) Policy() *Policy { return g.policy.Load() }
 
-// Belied reports whether a read may be refused for the size of its last reply.
-func (g *Guard) Belied() bool { return g.oversized.mayHaveReplies() }
-
 func (g *Guard) tick(now time.Time) tick { return tick(now.Sub(g.epoch)) + 1<<62 }
 
 // keyID stands for a key in one database. Its low half does not depend on the

@@ -197,7 +197,7 @@ func (s *Session) noteWrite(r *request) {
 	h := s.hub
 	if r.isCut() && !r.is(command.SingleKey) {
 		h.judge.WroteAny(h.loop.Now())
-	} else if r.is(command.Grows) || r.Size > h.policy.BigRequestBytes() || h.process.options.Guard.Belied() {
+	} else if r.is(command.Grows) || r.Size > h.policy.BigRequestBytes() {
 		h.judge.Wrote(r.spec, r.Args, s.currentDB(), h.loop.Now())
 	}
 }

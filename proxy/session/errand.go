@@ -198,7 +198,7 @@ func (e *errand) concat(q *buffer.Queue, spare int) []byte {
 // opens waits for one attempt to open a link, and reports whether it has succeeded.
 func (e *errand) opens(link *upstream.Link) bool {
 	if !link.Ready() && link.Err() == nil {
-		link.Notify(e.Session.wake)
+		link.Notify(e.wake)
 	}
 	for !link.Ready() && link.Err() == nil {
 		e.pause()

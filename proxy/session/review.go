@@ -45,6 +45,7 @@ func (s *Session) rulesClient() *rules.Client {
 	c := &s.hub.client
 	c.User, c.Name, c.Addr = s.group.User, s.name, s.conn.Peer().Addr()
 	c.DB, c.Protocol, c.Denials = s.currentDB(), s.group.Protocol, &s.group.Denials
+	c.Pipeline = &s.looks
 	return c
 }
 
@@ -73,6 +74,7 @@ func (s *Session) verdictOn(r *request) (verdict *rules.Verdict, decided bool) {
 		if verdict.Action != rules.Again {
 			return verdict, true
 		}
+		s.review.left = 0 // the rules themselves shorten the next review
 		s.dropReview()
 	}
 }

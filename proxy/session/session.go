@@ -10,6 +10,7 @@ import (
 	"github.com/respguard/respguard/internal/resp"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
+	"github.com/respguard/respguard/rules"
 )
 
 // newcomerGrace is how long a new client is still served during a shutdown, so
@@ -62,6 +63,7 @@ type Session struct {
 	review review
 	// reviewSize is how many requests the next review may take.
 	reviewSize int
+	looks      rules.Pipeline
 	watch      watch
 	// watches changes with each WATCH, so that the reply to an earlier EXEC does not end a later one.
 	watches int
