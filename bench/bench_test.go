@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/bench/results"
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func bench(t *testing.T, args ...string) string {

@@ -14,7 +14,7 @@ import (
 	"github.com/respguard/respguard/bench/results"
 	"github.com/respguard/respguard/bench/rig"
 	"github.com/respguard/respguard/bench/rows"
-	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // remote runs rows on the user's endpoint. It touches only keys under its own

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
-	"github.com/respguard/respguard/internal/takeover"
+	"github.com/respguard/respguard/internal/topology/takeover"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/respguard/respguard/internal/certs"
+	"github.com/respguard/respguard/internal/config/certs"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/transport"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	gnetsocket "github.com/panjf2000/gnet/v2/pkg/socket"
 
-	"github.com/respguard/respguard/internal/address"
-	"github.com/respguard/respguard/internal/takeover"
+	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/topology/takeover"
 )
 
 // Keep-alive on client sockets, in seconds: Redis's own default.

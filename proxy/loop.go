@@ -10,8 +10,8 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/queue"
 	"go.uber.org/zap"
 
-	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/session"
 )
 

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"github.com/respguard/respguard/internal/takeover"
+	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/proxy/transport"
 )
 

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
-	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/metrics"
-	"github.com/respguard/respguard/internal/takeover"
+	"github.com/respguard/respguard/internal/config/certs"
+	"github.com/respguard/respguard/internal/insight/metrics"
+	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/proxy/session"
 )
 

@@ -10,7 +10,7 @@ import (
 	gnetsocket "github.com/panjf2000/gnet/v2/pkg/socket"
 	"golang.org/x/sys/unix"
 
-	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/transport"
 )
 

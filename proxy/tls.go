@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/proxy/buffer"
 )
 
 // errNoInput is temporary, so crypto/tls keeps its place and can be called again.

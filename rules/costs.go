@@ -3,7 +3,7 @@ package rules
 import (
 	"cmp"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // This file works out an item's cost from what is known so far.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 func (r *Review) pass(it *item) { r.decide(it, passed) }

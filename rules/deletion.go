@@ -1,6 +1,6 @@
 package rules
 
-import "github.com/respguard/respguard/internal/command"
+import "github.com/respguard/respguard/internal/redis/command"
 
 // evaluateDeletion takes one step towards the verdict on a DEL, whose keys are
 // judged one by one. It never needs a second look, since UNLINK does no harm.

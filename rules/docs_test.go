@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")
@@ -29,7 +29,7 @@ func TestCommandsPageIsCurrent(t *testing.T) {
 
 const commandsIntro = `# Commands
 
-<!-- Generated from internal/command: go test ./rules -run CommandsPage -update -->
+<!-- Generated from internal/redis/command: go test ./rules -run CommandsPage -update -->
 
 respguard knows the commands of Redis 6.2 to 8 and Valkey, and the common ones of the JSON, search, probabilistic and
 time series modules. It passes any other command unguarded, on a connection that the client has to itself.

@@ -3,7 +3,7 @@ package rules
 import (
 	"slices"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // maxOrigins is how many keys one key's elements are traced back to.

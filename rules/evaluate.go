@@ -1,6 +1,6 @@
 package rules
 
-import "github.com/respguard/respguard/internal/command"
+import "github.com/respguard/respguard/internal/redis/command"
 
 // advance decides what the answers so far allow, and asks what the rest needs.
 func (r *Review) advance() {

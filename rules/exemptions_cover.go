@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // unnamed stands for any text at all. It is not UTF-8, so no config can spell it,

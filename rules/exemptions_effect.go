@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // Ineffective is an exemption that can change no verdict.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 func policyWith(tb testing.TB, list ...config.Exemption) *Policy {

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // Sender asks Redis one probe and waits for the answer.

@@ -3,7 +3,7 @@ package rules
 import (
 	"math/bits"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 const notKnown = -1

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 const (

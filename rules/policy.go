@@ -3,8 +3,8 @@ package rules
 import (
 	"fmt"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 const unbounded = command.Unbounded

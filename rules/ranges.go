@@ -5,8 +5,8 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // The steps of a trial. The first is small, since every range gets one.

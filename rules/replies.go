@@ -5,9 +5,9 @@ import (
 	"encoding/hex"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // reportedReads counts reads that were logged before they ran, so that their

@@ -3,7 +3,7 @@ package rules
 import (
 	"hash/maphash"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // This file keeps a repeated refusal cheap for Redis.

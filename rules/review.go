@@ -6,8 +6,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/rules"
 )
 

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/rules"
 )
 

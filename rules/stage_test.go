@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/redistest"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/rules"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // limit is the element limit of these tests. It is high enough for MEMORY

@@ -1,6 +1,6 @@
 package rules
 
-import "github.com/respguard/respguard/internal/command"
+import "github.com/respguard/respguard/internal/redis/command"
 
 // homeDB stands for the database that MULTI was sent in, until a Review tells which that is.
 const homeDB = -1

@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // WideArgs is the most words of a watched command that Add takes. A longer one goes to AddWide.

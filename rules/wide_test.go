@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/rules"
 )
 

@@ -3,7 +3,7 @@ package rules
 import (
 	"hash/maphash"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // These bound a pendingWrites to about 4 MiB, however long its transaction is.

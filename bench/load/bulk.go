@@ -5,7 +5,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 const (

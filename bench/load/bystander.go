@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // Bystander measures one client's paced requests while others repeat a

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 const (

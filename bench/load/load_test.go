@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func window(d time.Duration) Window { return Window{Duration: d, Begin: func() {}, End: func() {}} }

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
 const million = 1_000_000
@@ -18,7 +18,7 @@ func (b *bench) compareScan(ctx context.Context, s *server) error {
 		return err
 	}
 	scan := command(ctx, b.respguard, "scan", s.addr, "--rate", "0")
-	trials, err := s.compare(ctx, "Scanning "+report.Count(int64(keys), "string"),
+	trials, err := s.compare(ctx, "Scanning "+listing.Count(int64(keys), "string"),
 		job{name: "redis-cli --bigkeys", run: command(ctx, b.tool("redis-cli"), "-h", "127.0.0.1", "-p", s.port, "--bigkeys")},
 		job{name: "respguard scan --rate 0", run: scan},
 		job{name: "the same, with a TTL on every key", run: scan, prepare: func() error { return s.addTTLs(ctx, keys) }},
@@ -51,8 +51,8 @@ func (b *bench) compareRDB(ctx context.Context, s *server) error {
 		return err
 	}
 	defer showRatio(theirs, ours)
-	title := fmt.Sprintf("Reading a snapshot of %s and a hash of as many fields", report.Count(int64(n), "string"))
-	return show(title, report.Table{Columns: readerColumns, Rows: [][]any{theirs.row("redis-check-rdb"), ours.row("respguard rdb")}})
+	title := fmt.Sprintf("Reading a snapshot of %s and a hash of as many fields", listing.Count(int64(n), "string"))
+	return show(title, listing.Table{Columns: readerColumns, Rows: [][]any{theirs.row("redis-check-rdb"), ours.row("respguard rdb")}})
 }
 
 var readerColumns = []string{"job", "time", "cpu", "peak_rss"}
@@ -62,19 +62,19 @@ func (u usage) row(name string) []any { return []any{name, brief(u.wall), brief(
 // measureMemory reads the snapshots that would make a reader grow.
 func (b *bench) measureMemory(ctx context.Context, s *server) error {
 	n := b.scaled(million)
-	table := report.Table{Columns: readerColumns}
+	table := listing.Table{Columns: readerColumns}
 	for _, c := range []struct {
 		name  string
 		fill  func() error
 		flags []string
 	}{
-		{name: "a list of " + report.Bytes(n*1000).String(), fill: func() error {
+		{name: "a list of " + listing.Bytes(n*1000).String(), fill: func() error {
 			return s.fill(ctx, n, func(int) []any { return []any{noise(1000)} }, "RPUSH", "list")
 		}},
-		{name: "a compressed string of " + report.Bytes(n*500).String(), fill: func() error {
+		{name: "a compressed string of " + listing.Bytes(n*500).String(), fill: func() error {
 			return s.SetRange(ctx, "string", int64(min(n, million))*500, "x").Err()
 		}},
-		{name: report.Count(int64(n), "big key") + " with TTLs, and as many patterns, as JSON", fill: func() error {
+		{name: listing.Count(int64(n), "big key") + " with TTLs, and as many patterns, as JSON", fill: func() error {
 			return errors.Join(s.addStrings(ctx, n), s.addTTLs(ctx, n),
 				s.fill(ctx, n, func(i int) []any { return []any{"x" + string(noise(9)), strconv.Itoa(i)} }, "MSET"))
 		}, flags: []string{"--string-bytes", "50", "--format", "json"}},
@@ -99,7 +99,7 @@ func (b *bench) comparePurge(ctx context.Context, s *server) error {
 	fields := b.scaled(5 * million)
 	prepare := func() error { return s.addHash(ctx, "hash", fields) }
 	purge := []string{"purge", s.addr, "hash", "--yes"}
-	_, err := s.compare(ctx, "Removing a hash of "+report.Count(int64(fields), "field"),
+	_, err := s.compare(ctx, "Removing a hash of "+listing.Count(int64(fields), "field"),
 		job{"DEL", prepare, command(ctx, b.tool("redis-cli"), "-h", "127.0.0.1", "-p", s.port, "DEL", "hash")},
 		job{"respguard purge --gradual", prepare, command(ctx, b.respguard, append(purge, "--gradual")...)},
 		job{"respguard purge, until Redis has freed it", prepare, func() (usage, error) {

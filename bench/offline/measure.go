@@ -13,13 +13,13 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
 // usage is what one run of a program cost.
 type usage struct {
 	wall, cpu time.Duration
-	peakRSS   report.Bytes
+	peakRSS   listing.Bytes
 }
 
 func execute(ctx context.Context, name string, args ...string) (usage, error) {
@@ -35,7 +35,7 @@ func execute(ctx context.Context, name string, args ...string) (usage, error) {
 	if runtime.GOOS != "darwin" {
 		peak *= 1024
 	}
-	return usage{wall: time.Since(start), cpu: state.UserTime() + state.SystemTime(), peakRSS: report.Bytes(peak)}, nil
+	return usage{wall: time.Since(start), cpu: state.UserTime() + state.SystemTime(), peakRSS: listing.Bytes(peak)}, nil
 }
 
 func (b *bench) median(ctx context.Context, name string, args ...string) (usage, error) {
@@ -106,7 +106,7 @@ func (s *server) compare(ctx context.Context, title string, jobs ...job) ([]tria
 		time.Sleep(2 * time.Second)
 		return usage{wall: 2 * time.Second}, nil
 	}}
-	table := report.Table{Columns: []string{"job", "time", "its_cpu", "redis_cpu", "bystander_p99", "bystander_max"}}
+	table := listing.Table{Columns: []string{"job", "time", "its_cpu", "redis_cpu", "bystander_p99", "bystander_max"}}
 	var trials []trial
 	for _, j := range append([]job{idle}, jobs...) {
 		if j.prepare != nil {
@@ -124,7 +124,7 @@ func (s *server) compare(ctx context.Context, title string, jobs ...job) ([]tria
 	return trials[1:], show(title, table)
 }
 
-func show(title string, table report.Table) error {
+func show(title string, table listing.Table) error {
 	fmt.Printf("\n%s\n", title)
 	return table.WriteText(os.Stdout)
 }

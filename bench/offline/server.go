@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 type server struct {

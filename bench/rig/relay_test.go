@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func relayTo(t *testing.T, server string, roundTrip time.Duration) net.Conn {

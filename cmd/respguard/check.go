@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/respguard/respguard/internal/check"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/tools/check"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
 type checkFlags struct {
-	format          report.Format
+	format          listing.Format
 	offline, strict bool
 	explain         string
 	asker           check.Asker
@@ -60,7 +60,7 @@ It exits with 1 on a failure, and with --strict with 3 on a warning.`,
 
 func (f *checkFlags) run(cmd *cobra.Command, _ []string) error {
 	if err := f.validate(cmd); err != nil {
-		return report.ExitError{Code: exitUsage, Err: err}
+		return listing.ExitError{Code: exitUsage, Err: err}
 	}
 	source := config.NewSource(cmd.Flags())
 	cfg, err := source.Load()
@@ -80,11 +80,11 @@ func (f *checkFlags) run(cmd *cobra.Command, _ []string) error {
 	case err != nil:
 		return err
 	case cmd.Context().Err() != nil:
-		return report.ExitError{Code: report.ExitInterrupted}
+		return listing.ExitError{Code: listing.ExitInterrupted}
 	case found.Count(check.Fail) > 0:
-		return report.ExitError{Code: exitFailure}
+		return listing.ExitError{Code: exitFailure}
 	case found.Count(check.Warn) > 0 && f.strict:
-		return report.ExitError{Code: report.ExitFound}
+		return listing.ExitError{Code: listing.ExitFound}
 	}
 	return nil
 }
@@ -92,7 +92,7 @@ func (f *checkFlags) run(cmd *cobra.Command, _ []string) error {
 func (f *checkFlags) validate(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
 	switch {
-	case f.format == report.FormatCSV:
+	case f.format == listing.FormatCSV:
 		return errors.New("--format: check prints table or json")
 	case given("explain") && (f.offline || f.strict):
 		return errors.New("--explain goes with neither --offline nor --strict")
@@ -107,7 +107,7 @@ func (f *checkFlags) validate(cmd *cobra.Command) error {
 func (f *checkFlags) runExplain(cmd *cobra.Command, cfg *config.Config) error {
 	args, err := check.SplitCommand(f.explain)
 	if err != nil {
-		return report.ExitError{Code: exitUsage, Err: fmt.Errorf("--explain: %w", err)}
+		return listing.ExitError{Code: exitUsage, Err: fmt.Errorf("--explain: %w", err)}
 	}
 	f.asker.IP, _ = netip.AddrFromSlice(f.clientIP)
 	explanation, err := check.Explain(cmd.Context(), cfg, args, f.asker)
@@ -118,8 +118,8 @@ func (f *checkFlags) runExplain(cmd *cobra.Command, cfg *config.Config) error {
 }
 
 func (f *checkFlags) print(cmd *cobra.Command, result interface{ WriteText(io.Writer) error }) error {
-	if f.format == report.FormatJSON {
-		return report.WriteJSON(cmd.OutOrStdout(), result)
+	if f.format == listing.FormatJSON {
+		return listing.WriteJSON(cmd.OutOrStdout(), result)
 	}
 	return result.WriteText(cmd.OutOrStdout())
 }

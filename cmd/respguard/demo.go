@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/demo"
-	"github.com/respguard/respguard/internal/logging"
+	"github.com/respguard/respguard/internal/config/logging"
+	"github.com/respguard/respguard/internal/tools/demo"
 )
 
 func newDemoCommand() *cobra.Command {

@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
-// Exit codes. A subcommand picks another by returning a report.ExitError.
+// Exit codes. A subcommand picks another by returning a listing.ExitError.
 const (
 	exitFailure = 1
 	exitUsage   = 2
@@ -66,7 +66,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	}
 	code := exitFailure
-	if exit, ok := errors.AsType[report.ExitError](err); ok {
+	if exit, ok := errors.AsType[listing.ExitError](err); ok {
 		if code = exit.Code; exit.Err == nil {
 			return code
 		}

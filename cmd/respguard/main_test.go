@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func TestExitCodesAndMessages(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/keyspace"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/tools/keyspace"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
 // What scan, rdb and purge share.
@@ -66,7 +66,7 @@ func (f *serverFlags) add(cmd *cobra.Command, dbUsage string) {
 // point makes addr the upstream of cfg.
 func (f *serverFlags) point(cmd *cobra.Command, cfg *config.Config, addr string) (err error) {
 	if cfg.Upstream, err = address.Parse(addr); err != nil {
-		return report.ExitError{Code: exitUsage, Err: fmt.Errorf("ADDR: %w", err)}
+		return listing.ExitError{Code: exitUsage, Err: fmt.Errorf("ADDR: %w", err)}
 	}
 	cfg.Upstream.Password = cmp.Or(cfg.Upstream.Password, os.Getenv(passwordVariable))
 	if cmd.Flags().Changed("db") {
@@ -91,13 +91,13 @@ func asInterrupt(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() == nil {
 		return err
 	}
-	return report.ExitError{Code: report.ExitInterrupted, Err: errors.New("interrupted")}
+	return listing.ExitError{Code: listing.ExitInterrupted, Err: errors.New("interrupted")}
 }
 
 // bigKeyFlags shape the report of scan and rdb.
 type bigKeyFlags struct {
-	format      report.Format
-	section     report.Section
+	format      listing.Format
+	section     listing.Section
 	top         count
 	stringBytes config.Size
 	elements    count
@@ -114,11 +114,11 @@ func (f *bigKeyFlags) add(cmd *cobra.Command) {
 	flags.Var(&f.top, "top", "list only this many of the largest keys (default: all)")
 	flags.Var(&f.stringBytes, "string-bytes", "a longer string is big")
 	flags.Var(&f.elements, "elements", "a collection with more elements is big")
-	flags.BoolVar(&f.failOnBig, "fail-on-big", false, fmt.Sprintf("exit with %d if any key is big", report.ExitFound))
+	flags.BoolVar(&f.failOnBig, "fail-on-big", false, fmt.Sprintf("exit with %d if any key is big", listing.ExitFound))
 }
 
-func (f *bigKeyFlags) options(cmd *cobra.Command, cfg *config.Config) report.Options {
-	limits := report.Limits{
+func (f *bigKeyFlags) options(cmd *cobra.Command, cfg *config.Config) listing.Options {
+	limits := listing.Limits{
 		StringBytes: int64(cfg.Big.StringBytes), Elements: cfg.Big.Elements, CollectionBytes: int64(cfg.Rules.BigRead.MaxBytes),
 	}
 	if cmd.Flags().Changed("string-bytes") {
@@ -127,11 +127,11 @@ func (f *bigKeyFlags) options(cmd *cobra.Command, cfg *config.Config) report.Opt
 	if cmd.Flags().Changed("elements") {
 		limits.Elements = int64(f.elements)
 	}
-	return report.Options{Limits: limits, Top: int(f.top), Redact: cfg.RedactKeys}
+	return listing.Options{Limits: limits, Top: int(f.top), Redact: cfg.RedactKeys}
 }
 
 // finish prints what was found, even if failure ended the search early.
-func (f *bigKeyFlags) finish(cmd *cobra.Command, r *report.Report, failure error) error {
+func (f *bigKeyFlags) finish(cmd *cobra.Command, r *listing.Report, failure error) error {
 	if failure != nil && r.Examined.Keys == 0 && cmd.Context().Err() == nil {
 		return failure
 	}
@@ -140,7 +140,7 @@ func (f *bigKeyFlags) finish(cmd *cobra.Command, r *report.Report, failure error
 		return errors.Join(failure, err)
 	}
 	if failure == nil && f.failOnBig && r.Big.Keys > 0 {
-		return report.ExitError{Code: report.ExitFound, Err: fmt.Errorf("found %s", report.Count(r.Big.Keys, "big key"))}
+		return listing.ExitError{Code: listing.ExitFound, Err: fmt.Errorf("found %s", listing.Count(r.Big.Keys, "big key"))}
 	}
 	return asInterrupt(cmd.Context(), failure)
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/respguard/respguard/internal/keyname"
-	"github.com/respguard/respguard/internal/purge"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/redis/keyname"
+	"github.com/respguard/respguard/internal/tools/listing"
+	"github.com/respguard/respguard/internal/tools/purge"
 )
 
 type purgeCommand struct {
@@ -77,16 +77,16 @@ func (p *purgeCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if !p.yes {
-		question := fmt.Sprintf("Remove %s from %v for good?", report.Count(int64(len(plan.Items)), "key"), cfg.Upstream)
+		question := fmt.Sprintf("Remove %s from %v for good?", listing.Count(int64(len(plan.Items)), "key"), cfg.Upstream)
 		if err := confirm(cmd, question); err != nil {
 			return asInterrupt(ctx, err)
 		}
 	}
 
 	removed, err := plan.Run(ctx, servers, purge.Options{Gradual: p.gradual, Rate: int(p.rate), Log: out, Progress: cmd.ErrOrStderr()})
-	fmt.Fprintf(out, "Removed %d of %s.\n", removed, report.Count(int64(len(plan.Items)), "key"))
+	fmt.Fprintf(out, "Removed %d of %s.\n", removed, listing.Count(int64(len(plan.Items)), "key"))
 	if errors.Is(err, context.Canceled) {
-		return report.ExitError{Code: report.ExitInterrupted, Err: errors.New("interrupted: run the same command again to finish")}
+		return listing.ExitError{Code: listing.ExitInterrupted, Err: errors.New("interrupted: run the same command again to finish")}
 	}
 	return err
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/respguard/respguard/internal/rdb"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/tools/listing"
+	"github.com/respguard/respguard/internal/tools/rdb"
 )
 
 // rdbHeapLimit makes the collector hurry when the report's tables are all
@@ -33,7 +33,7 @@ FILE is - for standard input. Several files, such as a Cluster's, make one repor
 				return err
 			}
 			defer debug.SetMemoryLimit(debug.SetMemoryLimit(rdbHeapLimit))
-			collector := report.NewCollector(output.options(cmd, cfg))
+			collector := listing.NewCollector(output.options(cmd, cfg))
 			defer collector.Close()
 
 			var notes []string
@@ -52,7 +52,7 @@ FILE is - for standard input. Several files, such as a Cluster's, make one repor
 	return cmd
 }
 
-func collectSnapshot(cmd *cobra.Command, path string, collector *report.Collector) (note string, err error) {
+func collectSnapshot(cmd *cobra.Command, path string, collector *listing.Collector) (note string, err error) {
 	input, err := openInput(cmd, path)
 	if err != nil {
 		return "", err
@@ -62,7 +62,7 @@ func collectSnapshot(cmd *cobra.Command, path string, collector *report.Collecto
 	if stat, err := os.Stat(path); err == nil {
 		size = stat.Size()
 	}
-	progress := report.NewProgress(cmd.ErrOrStderr(), "reading", "bytes", size)
+	progress := listing.NewProgress(cmd.ErrOrStderr(), "reading", "bytes", size)
 	defer progress.Close()
 	return rdb.Collect(cmd.Context(), inputName(path), input, collector, progress)
 }

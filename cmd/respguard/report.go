@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/hitreport"
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/tools/listing"
+	"github.com/respguard/respguard/internal/tools/report"
 )
 
 type reportFlags struct {
-	format     report.Format
+	format     listing.Format
 	by         string
 	limit      int
 	failOn     []string
@@ -52,7 +52,7 @@ It exits with 3 if --fail-on is met, and with 1 if any proxy could not be read.`
 func (f *reportFlags) run(cmd *cobra.Command, addresses []string) error {
 	failOn, err := f.check(cmd)
 	if err != nil {
-		return report.ExitError{Code: exitUsage, Err: err}
+		return listing.ExitError{Code: exitUsage, Err: err}
 	}
 	if len(addresses) == 0 {
 		addresses = []string{cmp.Or(os.Getenv("RESPGUARD_ADMIN"), config.Default().Admin)}
@@ -63,7 +63,7 @@ func (f *reportFlags) run(cmd *cobra.Command, addresses []string) error {
 	}
 	for _, action := range failOn {
 		if n := merged.Count(action); n > 0 {
-			return report.ExitError{Code: report.ExitFound, Err: errors.Join(fmt.Errorf("hits with the action %s: %d", action, n), err)}
+			return listing.ExitError{Code: listing.ExitFound, Err: errors.Join(fmt.Errorf("hits with the action %s: %d", action, n), err)}
 		}
 	}
 	return err
@@ -90,28 +90,28 @@ func (f *reportFlags) check(cmd *cobra.Command) (failOn []hits.Action, err error
 }
 
 // fetchAndPrint returns no report if no proxy could be read.
-func (f *reportFlags) fetchAndPrint(cmd *cobra.Command, addresses []string) (*hitreport.Report, error) {
+func (f *reportFlags) fetchAndPrint(cmd *cobra.Command, addresses []string) (*report.Report, error) {
 	token := cmp.Or(f.token, os.Getenv("RESPGUARD_ADMIN_TOKEN"))
 	if f.exemptions {
-		merged, refusals, err := hitreport.FetchRefusals(cmd.Context(), addresses, token)
+		merged, refusals, err := report.FetchRefusals(cmd.Context(), addresses, token)
 		if merged != nil {
 			err = errors.Join(err, refusals.WriteExemptions(cmd.OutOrStdout()))
 		}
 		return merged, err
 	}
-	merged, err := hitreport.Fetch(cmd.Context(), addresses, token)
+	merged, err := report.Fetch(cmd.Context(), addresses, token)
 	if merged != nil {
 		err = errors.Join(err, f.print(cmd, merged))
 	}
 	return merged, err
 }
 
-func (f *reportFlags) print(cmd *cobra.Command, merged *hitreport.Report) error {
-	out, view := cmd.OutOrStdout(), hitreport.View{ByPattern: f.by == "pattern", Limit: f.limit}
+func (f *reportFlags) print(cmd *cobra.Command, merged *report.Report) error {
+	out, view := cmd.OutOrStdout(), report.View{ByPattern: f.by == "pattern", Limit: f.limit}
 	switch f.format {
-	case report.FormatJSON:
-		return report.WriteJSON(out, merged)
-	case report.FormatCSV:
+	case listing.FormatJSON:
+		return listing.WriteJSON(out, merged)
+	case listing.FormatCSV:
 		return merged.WriteCSV(out, view)
 	default:
 		return merged.WriteText(out, view)

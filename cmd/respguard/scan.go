@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/respguard/respguard/internal/keyname"
-	"github.com/respguard/respguard/internal/keyspace"
-	"github.com/respguard/respguard/internal/report"
+	"github.com/respguard/respguard/internal/redis/keyname"
+	"github.com/respguard/respguard/internal/tools/keyspace"
+	"github.com/respguard/respguard/internal/tools/listing"
 )
 
 func newScanCommand() *cobra.Command {
@@ -46,7 +46,7 @@ not in it is taken from ` + passwordVariable + `.`,
 			// The heap is a few megabytes of short-lived commands.
 			defer debug.SetGCPercent(debug.SetGCPercent(400))
 			shape := output.options(cmd, cfg)
-			collector := report.NewCollector(shape)
+			collector := listing.NewCollector(shape)
 			defer collector.Close()
 			options.Limits, options.Rate, options.Progress = shape.Limits, int(rate), cmd.ErrOrStderr()
 			options.Match = keyname.Parse(options.Match)

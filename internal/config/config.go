@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // AdminOff as the value of Config.Admin turns the admin server off.

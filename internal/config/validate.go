@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/respguard/respguard/internal/address"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // conflict is a setting that is wrong in the light of another.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/respguard/respguard/internal/address"
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // This file turns one setting's text into its value. An error may quote the text only through quote.

@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
-	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // Kind is a way to deploy Redis.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/respguard/respguard/internal/address"
-	"github.com/respguard/respguard/internal/certs"
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/config/certs"
+	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // Endpoint says how to reach, and log in to, any node of one deployment.

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func split(text string) [][]byte { return bytes.Fields([]byte(text)) }

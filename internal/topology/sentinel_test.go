@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func TestBallot(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 type tracking struct {

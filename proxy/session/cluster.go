@@ -7,11 +7,11 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/buffer"
-	"github.com/respguard/respguard/internal/cluster"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
+	"github.com/respguard/respguard/proxy/cluster"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 

@@ -7,9 +7,9 @@ import (
 	"github.com/tidwall/redcon"
 	"go.uber.org/zap"
 
-	"github.com/respguard/respguard/internal/certs"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/config/certs"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )

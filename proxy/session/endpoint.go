@@ -6,7 +6,6 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/cluster"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -20,7 +19,7 @@ type endpointLookup struct {
 	errorReply []byte
 }
 
-func (s *Session) lookUpEndpoint(redirect cluster.Redirect, from topology.Node) *endpointLookup {
+func (s *Session) lookUpEndpoint(redirect topology.Redirect, from topology.Node) *endpointLookup {
 	lookup, h := &endpointLookup{}, s.hub
 	h.process.options.Topology.ResolveRedirect(from, redirect.Slot, redirect.Port, func(addr string, err error) {
 		h.loop.Post(func() {
@@ -37,7 +36,7 @@ func (s *Session) lookUpEndpoint(redirect cluster.Redirect, from topology.Node) 
 }
 
 // awaitEndpoint returns the address for a redirect that gives none, or "".
-func (e *errand) awaitEndpoint(redirect cluster.Redirect, from topology.Node) string {
+func (e *errand) awaitEndpoint(redirect topology.Redirect, from topology.Node) string {
 	lookup := e.lookUpEndpoint(redirect, from)
 	for !lookup.done {
 		e.pause()

@@ -6,8 +6,8 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/rules"
 )
 

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/respguard/respguard/internal/buffer"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 

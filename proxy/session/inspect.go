@@ -5,10 +5,10 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/keyname"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/keyname"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/rules"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // maxLabelBytes is how much of a library's name or version is kept, and of a client's name is logged.

@@ -1,6 +1,6 @@
 package session
 
-import "github.com/respguard/respguard/internal/command"
+import "github.com/respguard/respguard/internal/redis/command"
 
 // CLIENT NO-TOUCH is part of a client's identity, like its database. Every link that
 // serves the client then has it: those of probes and pagination, and those to other nodes.

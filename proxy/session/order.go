@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // One server runs a client's requests in order. A Cluster does not, in two cases:

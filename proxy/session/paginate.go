@@ -5,10 +5,10 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/respguard/respguard/internal/buffer"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/keyname"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/keyname"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )

@@ -3,7 +3,7 @@ package session
 import (
 	"go.uber.org/zap"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"

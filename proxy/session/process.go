@@ -15,8 +15,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/mirror"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/rules"
 )

@@ -3,7 +3,7 @@ package session
 import (
 	"bytes"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 

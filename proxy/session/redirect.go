@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/respguard/respguard/internal/cluster"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/upstream"
 )
@@ -43,15 +42,15 @@ type redirection struct {
 
 // detour is the way of a request that has been turned away.
 type detour struct {
-	cluster.Redirect                 // with no Addr, the map says where to go
-	lookup           *endpointLookup // nil unless the redirect gave no address
-	replies          int
-	hops             int
-	began, notBefore time.Time
+	topology.Redirect                 // with no Addr, the map says where to go
+	lookup            *endpointLookup // nil unless the redirect gave no address
+	replies           int
+	hops              int
+	began, notBefore  time.Time
 }
 
 func isRedirect(reply []byte) bool {
-	_, redirected := cluster.ParseRedirect(reply, "")
+	_, redirected := topology.ParseRedirect(reply, "")
 	return redirected || bytes.HasPrefix(reply, []byte("-TRYAGAIN"))
 }
 
@@ -140,7 +139,7 @@ func (b *batch) findRedirect() []byte {
 // turnAway takes the batch off its link, to be sent again, unless the client has to see the error.
 func (b *batch) turnAway(refusal []byte) bool {
 	s, now := b.session, b.session.hub.loop.Now()
-	redirect, moved := cluster.ParseRedirect(refusal, b.link.Node.Addr)
+	redirect, moved := topology.ParseRedirect(refusal, b.link.Node.Addr)
 	if moved && redirect.Slot != b.to.slot && b.to.slot != noSlot {
 		return false // a script's own error
 	}
@@ -207,7 +206,7 @@ func (s *Session) followRedirect() {
 	}
 	d := b.detour
 	if s.awaited != nil && s.awaited.Err() != nil {
-		d.Redirect = cluster.Redirect{} // that node is down, and the map will name its successor
+		d.Redirect = topology.Redirect{} // that node is down, and the map will name its successor
 	}
 	if s.awaited != nil && !s.awaitOver() {
 		if err := s.takeLinkError(); err != nil {
@@ -311,7 +310,7 @@ func (e *errand) askAboutKey(group *upstream.Group, key, request []byte) (reply 
 		if reply, ok = e.tryAsk(link, request); !ok {
 			return reply, false
 		}
-		redirect, redirected := cluster.ParseRedirect(reply.Raw, link.Node.Addr)
+		redirect, redirected := topology.ParseRedirect(reply.Raw, link.Node.Addr)
 		if !redirected || !e.routes.Cluster {
 			break
 		}

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/rules"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
+	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/upstream"
 )

@@ -1,7 +1,7 @@
 package session
 
 import (
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // Clients share a link only within one database, so a SELECT moves its client to

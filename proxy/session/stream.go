@@ -3,12 +3,12 @@ package session
 import (
 	"slices"
 
-	"github.com/respguard/respguard/internal/buffer"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/mirror"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/mirror"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/respguard/respguard/internal/buffer"
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )

@@ -1,8 +1,8 @@
 package session
 
 import (
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // tunnel is a guess at the state of a connection whose replies cannot be

@@ -1,8 +1,8 @@
 package session
 
 import (
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/hits"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/rules"
 )
 

@@ -14,11 +14,11 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/rules"
 )

@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/respguard/respguard/internal/buffer"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
 )
 
 // Conn is one socket.

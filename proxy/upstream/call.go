@@ -3,8 +3,8 @@ package upstream
 import (
 	"time"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/transport"
 )
 

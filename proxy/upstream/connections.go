@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )
 

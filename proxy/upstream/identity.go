@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // LoginKind says how a connection came to be, or not to be, logged in.

@@ -3,7 +3,7 @@ package upstream
 import (
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // Redis closes a connection that has been idle for its `timeout` setting. A client

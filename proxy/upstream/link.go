@@ -7,7 +7,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/transport"
 )

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/respguard/respguard/internal/metrics"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/insight/metrics"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/rules"

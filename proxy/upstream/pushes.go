@@ -3,8 +3,8 @@ package upstream
 import (
 	"bytes"
 
-	"github.com/respguard/respguard/internal/command"
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // frameKind is what a frame on a borrowed link is to its client.

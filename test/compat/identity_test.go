@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // idSources are the ways in which a client learns its id.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/keyname"
+	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/test/harness"
 )
 

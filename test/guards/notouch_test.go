@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // idleHashes makes a small and a big hash that nobody has touched for an hour, and returns a test of whether that still holds.

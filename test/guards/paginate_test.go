@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/resp"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/test/harness"
 )
 

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func TestRangeThatManyClientsRetryIsMeasuredOnce(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 const anyLoopbackPort = "127.0.0.1:0"

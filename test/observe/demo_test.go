@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func TestDemo(t *testing.T) {

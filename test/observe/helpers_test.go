@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/hits"
-	"github.com/respguard/respguard/internal/redistest"
+	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 const hitsTotal = "respguard_guard_hits_total"

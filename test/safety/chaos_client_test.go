@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // step is a command, and a judge of its reply.

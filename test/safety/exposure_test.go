@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 const trustRemote = "trust_remote_clients: true\n"

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // untilIdleTimeout repeats step until the server has twice closed an idle connection.

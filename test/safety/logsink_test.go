@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // frontWithLogPipe returns a proxy that logs to a pipe, of which the test holds the other end.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // writeByteByByte writes a byte at a time, until the text or the connection ends.

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // longShutdown is longer than any test waits, so an exit shows that the drain ended by itself.

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
-	"github.com/respguard/respguard/internal/takeover"
+	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // expectRefusalToStart runs serve, which must exit with an error that holds every wanted text.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 const shortHold = "timeouts: {hold: 200ms}\n"

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 const manyKeys = 1_000_000

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 // appendToBoth is a script that appends ARGV[1] to two lists.

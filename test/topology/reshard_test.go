@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/respguard/respguard/internal/redistest"
 	"github.com/respguard/respguard/test/harness"
+	"github.com/respguard/respguard/test/redistest"
 )
 
 func TestPipelinedIncrsThroughALiveReshard(t *testing.T) {

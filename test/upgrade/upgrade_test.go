@@ -18,10 +18,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/respguard/respguard/internal/address"
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/hitreport"
-	"github.com/respguard/respguard/internal/purge"
+	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/tools/purge"
+	"github.com/respguard/respguard/internal/tools/report"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -118,7 +118,7 @@ func TestReportReadsAProxyThatIsNotYetUpgraded(t *testing.T) {
 		http.ServeFile(w, r, firstRelease+"api-"+path.Base(r.URL.Path)+".json")
 	}))
 	defer proxy.Close()
-	report, refusals, err := hitreport.FetchRefusals(t.Context(), []string{proxy.URL}, "")
+	report, refusals, err := report.FetchRefusals(t.Context(), []string{proxy.URL}, "")
 	if err != nil || len(report.Keys) != 7 {
 		t.Fatalf("got %+v, %v", report, err)
 	}

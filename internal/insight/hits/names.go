@@ -1,0 +1,57 @@
+package hits
+
+import (
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/keyname"
+)
+
+// namer turns key names into text. Every name that leaves this package goes
+// through it.
+type namer struct {
+	redact bool
+}
+
+// key returns a name as text, or its pattern if names are redacted.
+func (n namer) key(name string, kind Kind) string {
+	if n.redact {
+		name = string(appendPattern(nil, []byte(name), kind))
+	}
+	return keyname.Text(name)
+}
+
+// appendPattern appends the glob that a name is grouped under.
+func appendPattern(dst, name []byte, kind Kind) []byte {
+	if kind == KindScript {
+		return append(dst, name...)
+	}
+	return keyname.AppendPattern(dst, name)
+}
+
+// kinds finds what a hit's Key is the name of.
+type kinds struct {
+	scripts map[string]bool // commands, by name
+}
+
+func newKinds() kinds {
+	k := kinds{scripts: map[string]bool{}}
+	for _, spec := range command.All() {
+		if spec.Flags.Has(command.Script) {
+			k.scripts[spec.Name] = true
+		}
+	}
+	return k
+}
+
+func (k kinds) of(h *Hit) Kind {
+	switch {
+	case h.Rule == config.RuleDenied:
+		return KindCommand
+	case h.Rule == config.RuleKeys:
+		return KindGlob
+	case k.scripts[h.Command]:
+		return KindScript
+	default:
+		return KindKey
+	}
+}
