@@ -24,7 +24,7 @@ const (
 )
 
 // wantContent takes the next step towards a key's size in bytes, and reports whether an answer is to come.
-func (r *Review) wantContent(it *item, i int32) bool {
+func (r *Evaluation) wantContent(it *item, i int32) bool {
 	s := &r.subjects[i]
 	switch {
 	case s.waiting&costlyAsks != 0:
@@ -40,7 +40,7 @@ func (r *Review) wantContent(it *item, i int32) bool {
 }
 
 // wantElements measures some or all of a key's elements. Where it cannot, or need not, memory stands.
-func (r *Review) wantElements(it *item, i int32) bool {
+func (r *Evaluation) wantElements(it *item, i int32) bool {
 	s := &r.subjects[i]
 	if s.length == 0 {
 		s.content = 0
@@ -76,7 +76,7 @@ func mayBeMostlyTable(memory int64) bool {
 
 // wantAllSamples asks for a key's memory without sampling, or with as many
 // samples as the limit allows where that would cost more.
-func (r *Review) wantAllSamples(i int32, limit int64) bool {
+func (r *Evaluation) wantAllSamples(i int32, limit int64) bool {
 	s := &r.subjects[i]
 	if s.confirmed || s.memory < 0 || s.length < 0 || s.typ == command.String {
 		return false
@@ -93,7 +93,7 @@ func (s *subject) sampleSize() int64 {
 }
 
 // answerFields asks for the length of each value, given the reply to HKEYS.
-func (r *Review) answerFields(i int32, reply []byte) {
+func (r *Evaluation) answerFields(i int32, reply []byte) {
 	s := &r.subjects[i]
 	_, fields := redcon.ReadNextRESP(reply)
 	if fields.Count > 2*maxMeasuredFields { // it has grown meanwhile

@@ -9,7 +9,7 @@ import (
 // This file works out an item's cost from what is known so far.
 
 // sizeOf bounds a key as it will be when the item runs.
-func (r *Review) sizeOf(it *item, k *ref) (s size, t command.Type) {
+func (r *Evaluation) sizeOf(it *item, k *ref) (s size, t command.Type) {
 	if k.subject == exempt {
 		return s, t
 	}
@@ -27,11 +27,11 @@ func (r *Review) sizeOf(it *item, k *ref) (s size, t command.Type) {
 }
 
 // goesByOutcome reports whether an item takes the writes before it to succeed, since it gets no second look.
-func (r *Review) goesByOutcome(it *item) bool {
+func (r *Evaluation) goesByOutcome(it *item) bool {
 	return r.writes.queued || it.guessing || it.class() == command.Deletion
 }
 
-func (r *Review) likelySize(it *item, o *outcome, probed size, t command.Type) (size, command.Type) {
+func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Type) (size, command.Type) {
 	if o.replaced {
 		t = command.AnyType
 	}
@@ -56,7 +56,7 @@ func (r *Review) likelySize(it *item, o *outcome, probed size, t command.Type) (
 }
 
 // inflow bounds what renames, copies and stores can bring into a key.
-func (r *Review) inflow(it *item, d *drift) (total size) {
+func (r *Evaluation) inflow(it *item, d *drift) (total size) {
 	for _, origin := range d.bounds.origins {
 		i, _ := r.index.find(origin.id)
 		e := it.originExtent()
@@ -76,7 +76,7 @@ func (it *item) originExtent() command.Extent {
 }
 
 // costOf bounds an item's cost, and returns the key that most of it comes from.
-func (r *Review) costOf(it *item) (c size, main *ref) {
+func (r *Evaluation) costOf(it *item) (c size, main *ref) {
 	refs := r.refs[it.first:it.end]
 	main = &refs[0]
 	key, t := r.sizeOf(it, main)
@@ -94,7 +94,7 @@ func (r *Review) costOf(it *item) (c size, main *ref) {
 }
 
 // namesWrongType reports whether Redis will reject set algebra for the type of one of its keys.
-func (r *Review) namesWrongType(it *item, refs []ref) bool {
+func (r *Evaluation) namesWrongType(it *item, refs []ref) bool {
 	for _, k := range refs {
 		if k.subject == exempt || k.drift != nil || it.Measure == command.FirstFilled {
 			continue
@@ -108,7 +108,7 @@ func (r *Review) namesWrongType(it *item, refs []ref) bool {
 
 // combine bounds the size that several keys amount to, given that of the keys
 // before refs. It returns the key that most of it comes from, which may be main.
-func (r *Review) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
+func (r *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
 	largest := total
 	for i := range refs {
 		s, _ := r.sizeOf(it, &refs[i])
@@ -132,7 +132,7 @@ func (r *Review) combine(it *item, refs []ref, total size, main *ref) (size, *re
 }
 
 // padding bounds how far a write at an offset extends its string.
-func (r *Review) padding(it *item, k *ref) size {
+func (r *Evaluation) padding(it *item, k *ref) size {
 	if k.drift != nil && !r.needsProbes(it, k) || r.subjects[k.subject].notTypes != 0 {
 		return size{}
 	}

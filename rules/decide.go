@@ -10,9 +10,9 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 )
 
-func (r *Review) pass(it *item) { r.decide(it, passed) }
+func (r *Evaluation) pass(it *item) { r.decide(it, passed) }
 
-func (r *Review) decide(it *item, v *Verdict) {
+func (r *Evaluation) decide(it *item, v *Verdict) {
 	if it.rare != nil && it.denial != nil {
 		logged := *v
 		logged.Findings = append([]Finding{*it.denial}, v.Findings...)
@@ -29,7 +29,7 @@ func (r *Review) decide(it *item, v *Verdict) {
 }
 
 // finding describes one of an item's keys.
-func (r *Review) finding(it *item, k *ref) Finding {
+func (r *Evaluation) finding(it *item, k *ref) Finding {
 	s, t := r.sizeOf(it, k)
 	f := Finding{Rule: it.rule.name, Key: k.key, Elements: s.low, Bytes: s.lowBytes}
 	if t == command.AnyType {
@@ -51,7 +51,7 @@ func (r *Review) finding(it *item, k *ref) Finding {
 }
 
 // judgeByArguments decides a command that is over its limit whatever the keys hold.
-func (r *Review) judgeByArguments(it *item, args [][]byte) {
+func (r *Evaluation) judgeByArguments(it *item, args [][]byte) {
 	d := &r.judge.demand
 	it.cost = size{low: it.Cap, high: it.Cap}
 	f := Finding{Rule: it.rule.name, Key: []byte("*")}
@@ -71,7 +71,7 @@ func (r *Review) judgeByArguments(it *item, args [][]byte) {
 }
 
 // overLimit applies a rule's action to a command other than a deletion.
-func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
+func (r *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
 	if it.cost.low != unbounded {
 		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
@@ -97,7 +97,7 @@ func (r *Review) overLimit(it *item, findings ...Finding) *Verdict {
 }
 
 // unlinked is the verdict on a DEL that names a big key, or may.
-func (r *Review) unlinked(it *item, findings []Finding) *Verdict {
+func (r *Evaluation) unlinked(it *item, findings []Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
 	if it.rule.action != config.Log && !r.policy.unlinkDenied {
 		v.Action, v.Edit, v.Renamed = Rewrite, toUnlink, true

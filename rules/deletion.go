@@ -4,7 +4,7 @@ import "github.com/respguard/respguard/internal/redis/command"
 
 // evaluateDeletion takes one step towards the verdict on a DEL, whose keys are
 // judged one by one. It never needs a second look, since UNLINK does no harm.
-func (r *Review) evaluateDeletion(it *item) {
+func (r *Evaluation) evaluateDeletion(it *item) {
 	var findings []Finding
 	waiting, doubtful := false, false
 	for i := it.first; i < it.end; i++ {
@@ -31,7 +31,7 @@ func (r *Review) evaluateDeletion(it *item) {
 	}
 }
 
-func (r *Review) wantForDeletion(it *item, k *ref, isBig bool) bool {
+func (r *Evaluation) wantForDeletion(it *item, k *ref, isBig bool) bool {
 	s := &r.subjects[k.subject]
 	s.forgetRecalled()
 	if waiting := r.wantEstimate(&it.Extent, command.Deletion, k.subject); waiting || isBig {

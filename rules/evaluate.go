@@ -3,7 +3,7 @@ package rules
 import "github.com/respguard/respguard/internal/redis/command"
 
 // advance decides what the answers so far allow, and asks what the rest needs.
-func (r *Review) advance() {
+func (r *Evaluation) advance() {
 	r.rounds, r.costlyBytes = r.rounds+1, 0
 	if r.wide != nil && r.advanceWide() {
 		return
@@ -31,7 +31,7 @@ func (r *Review) advance() {
 }
 
 // evaluate takes one step towards the verdict on a command other than a deletion.
-func (r *Review) evaluate(i int) {
+func (r *Evaluation) evaluate(i int) {
 	it := &r.items[i]
 	if k := &r.refs[it.first]; it.rare == nil && it.end-it.first == 1 && k.drift == nil && k.subject != exempt {
 		// The common case, a lone key that has not been seen, has no cost to work out yet.
@@ -52,7 +52,7 @@ func (r *Review) evaluate(i int) {
 }
 
 // settle reports whether an item's cost is known well enough to need no further probes of it.
-func (r *Review) settle(i int) bool {
+func (r *Evaluation) settle(i int) bool {
 	it := &r.items[i]
 	var main *ref
 	if it.cost, main = r.costOf(it); it.cost.within(it.limit.limits) {
@@ -74,7 +74,7 @@ func (r *Review) settle(i int) bool {
 }
 
 // needsProbes reports whether a probe of the key can tell the item anything.
-func (r *Review) needsProbes(it *item, k *ref) bool {
+func (r *Evaluation) needsProbes(it *item, k *ref) bool {
 	switch {
 	case k.subject == exempt || r.subjects[k.subject].notTypes&(1<<it.Type) != 0:
 		return false
@@ -88,7 +88,7 @@ func (r *Review) needsProbes(it *item, k *ref) bool {
 
 // eachOrigin visits the subjects for the keys that an item's own may be filled
 // from, and reports whether any visit returned true.
-func (r *Review) eachOrigin(it *item, visit func(subject int32) bool) (found bool) {
+func (r *Evaluation) eachOrigin(it *item, visit func(subject int32) bool) (found bool) {
 	if !it.dependent || it.guessing {
 		return false
 	}
@@ -105,7 +105,7 @@ func (r *Review) eachOrigin(it *item, visit func(subject int32) bool) (found boo
 }
 
 // forgetRecalled drops remembered sizes that have not cleared an item: the rest is up to fresh probes.
-func (r *Review) forgetRecalled(it *item) (dropped bool) {
+func (r *Evaluation) forgetRecalled(it *item) (dropped bool) {
 	for _, k := range r.refs[it.first:it.end] {
 		dropped = k.subject != exempt && r.subjects[k.subject].forgetRecalled() || dropped
 	}
@@ -113,7 +113,7 @@ func (r *Review) forgetRecalled(it *item) (dropped bool) {
 }
 
 // wantEstimates asks the first round, which clears most small keys.
-func (r *Review) wantEstimates(it *item) (waiting bool) {
+func (r *Evaluation) wantEstimates(it *item) (waiting bool) {
 	for k := it.first; k < it.end; k++ {
 		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.wantEstimate(&it.Extent, it.class(), ref.subject) {
 			waiting = true
@@ -123,7 +123,7 @@ func (r *Review) wantEstimates(it *item) (waiting bool) {
 	return r.eachOrigin(it, func(i int32) bool { return r.wantEstimate(&e, it.class(), i) }) || waiting
 }
 
-func (r *Review) wantEstimate(e *command.Extent, class command.Class, i int32) bool {
+func (r *Evaluation) wantEstimate(e *command.Extent, class command.Class, i int32) bool {
 	if (e.Weightless && e.Type != command.AnyType) || class == command.Extension {
 		return r.wantLength(i, e.Type)
 	}
@@ -136,7 +136,7 @@ func (r *Review) wantEstimate(e *command.Extent, class command.Class, i int32) b
 }
 
 // wantDetail asks the later rounds: lengths, the count of a range, then bytes.
-func (r *Review) wantDetail(i int) bool {
+func (r *Evaluation) wantDetail(i int) bool {
 	it := &r.items[i]
 	refs, originType := r.refs[it.first:it.end], it.originExtent().Type
 	waiting := r.eachOrigin(it, func(i int32) bool { return r.wantLength(i, originType) })
@@ -160,12 +160,12 @@ func (r *Review) wantDetail(i int) bool {
 }
 
 // wantElementCount asks for a key's length, and then a stream's pending entries if they count.
-func (r *Review) wantElementCount(it *item, i int32) bool {
+func (r *Evaluation) wantElementCount(it *item, i int32) bool {
 	return r.wantLength(i, it.Type) || it.Pending && it.cost.high > it.limit.elements && r.wantPending(i)
 }
 
 // doubt decides an item that no further probe can settle.
-func (r *Review) doubt(i int) {
+func (r *Evaluation) doubt(i int) {
 	it := &r.items[i]
 	switch {
 	case r.mayLookAgain(it) && r.startGuessing(it):
@@ -183,11 +183,11 @@ func (r *Review) doubt(i int) {
 }
 
 // mayLookAgain reports whether probes made after the writes before an item could tell more.
-func (r *Review) mayLookAgain(it *item) bool {
+func (r *Evaluation) mayLookAgain(it *item) bool {
 	return it.dependent && !it.guessing && (r.failures == 0 || !r.hasUnknownKey(it))
 }
 
-func (r *Review) hasUnknownKey(it *item) bool {
+func (r *Evaluation) hasUnknownKey(it *item) bool {
 	for k := it.first; k < it.end; k++ {
 		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.subjects[ref.subject].length < 0 && r.subjects[ref.subject].memory < 0 {
 			return true

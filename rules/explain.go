@@ -21,7 +21,7 @@ func AnswerTo(p Probe, reply []byte) Answer {
 }
 
 // Run sends every round of probes through send, and returns how many rounds there were.
-func (r *Review) Run(send Sender) (rounds int) {
+func (r *Evaluation) Run(send Sender) (rounds int) {
 	for probes := r.Probes(); len(probes) > 0; probes = r.Probes() {
 		rounds++
 		for i, p := range probes {
@@ -86,7 +86,7 @@ func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, 
 	e.describeRule(&p.bigValue, j.valueAllowance(p, spec, args, c, now))
 }
 
-func (e *Explanation) describe(r *Review, args [][]byte) {
+func (e *Explanation) describe(r *Evaluation, args [][]byte) {
 	it, p := &r.items[0], r.policy
 	if p.denies[it.spec.ID] {
 		u := r.use(it.spec)

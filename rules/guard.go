@@ -39,7 +39,7 @@ func NewGuard(p *Policy) *Guard {
 	return g
 }
 
-// SetPolicy puts p in force. Reviews under way finish under their own policy.
+// SetPolicy puts p in force. Evaluations under way finish under their own policy.
 func (g *Guard) SetPolicy(p *Policy) { g.policy.Store(p) }
 
 // Policy returns the policy in force.

@@ -12,7 +12,7 @@ const (
 	// maxProbedKeys is the most keys of one command that are probed together. Beyond
 	// it the probes would cost Redis more than a DEL, which is sent as UNLINK.
 	maxProbedKeys = 1024
-	// maxScratch bounds what a Judge and its Reviews keep between uses.
+	// maxScratch bounds what a Judge and its Evaluations keep between uses.
 	maxScratch = 8192
 )
 
@@ -21,7 +21,7 @@ type Judge struct {
 	guard    *Guard
 	sizes    [memorySlots]remembered
 	reported reportedReads
-	idle     []*Review
+	idle     []*Evaluation
 	pipeline Pipeline // for clients that bring none
 
 	// Scratch space, and the results of the Inspect methods.

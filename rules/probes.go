@@ -40,7 +40,7 @@ const (
 	costlyAsks = askConfirm | askSample | askFields | askValue
 )
 
-// subject is one key that a Review needs to know about.
+// subject is one key that an Evaluation needs to know about.
 type subject struct {
 	facts
 	place
@@ -75,7 +75,7 @@ func (s *subject) forgetRecalled() (dropped bool) {
 
 // lastSeen returns what is known about a subject, filled in from earlier
 // reviews. That may be out of date, so no verdict rests on it.
-func (r *Review) lastSeen(i int32) facts {
+func (r *Evaluation) lastSeen(i int32) facts {
 	s := &r.subjects[i]
 	f, m := s.facts, r.judge.slot(s.id)
 	if m.id != s.id || r.at-m.at >= seenFor {
@@ -92,7 +92,7 @@ func (r *Review) lastSeen(i int32) facts {
 
 type question struct {
 	target int32 // a subject, an item for askRange, or a group for askExists
-	word   int32 // for askValue, the field in Review.words
+	word   int32 // for askValue, the field in Evaluation.words
 	ask    ask
 }
 
@@ -122,7 +122,7 @@ func (d *Denials) until(a ask, t command.Type) *tick {
 	}
 }
 
-func (r *Review) isDenied(a ask, t command.Type) bool {
+func (r *Evaluation) isDenied(a ask, t command.Type) bool {
 	if d := r.client.Denials; d == nil || r.at >= *d.until(a, t) {
 		return false
 	}
@@ -132,15 +132,15 @@ func (r *Review) isDenied(a ask, t command.Type) bool {
 	return true
 }
 
-func (r *Review) noteDenial(a ask, t command.Type) {
+func (r *Evaluation) noteDenial(a ask, t command.Type) {
 	if d := r.client.Denials; d != nil {
 		*d.until(a, t) = r.at + deniedFor
 	}
 }
 
-func (r *Review) fail(cause string) { r.failures, r.cause = r.failures+1, cause }
+func (r *Evaluation) fail(cause string) { r.failures, r.cause = r.failures+1, cause }
 
-func (r *Review) subjectFor(at place) int32 {
+func (r *Evaluation) subjectFor(at place) int32 {
 	i := r.index.findOrAdd(at.id, len(r.subjects))
 	if int(i) < len(r.subjects) {
 		return i
@@ -158,7 +158,7 @@ func (r *Review) subjectFor(at place) int32 {
 }
 
 // want asks a question about a subject, at most once, and reports whether an answer is to come.
-func (r *Review) want(i int32, a ask) bool {
+func (r *Evaluation) want(i int32, a ask) bool {
 	s := &r.subjects[i]
 	if s.asked&a != 0 {
 		return s.waiting&a != 0
@@ -173,7 +173,7 @@ func (r *Review) want(i int32, a ask) bool {
 }
 
 // wantLength asks for the length, after the type if the command does not imply one.
-func (r *Review) wantLength(i int32, implied command.Type) bool {
+func (r *Evaluation) wantLength(i int32, implied command.Type) bool {
 	s := &r.subjects[i]
 	switch {
 	case s.length >= 0:
@@ -191,7 +191,7 @@ func (r *Review) wantLength(i int32, implied command.Type) bool {
 }
 
 // wantLengthAgain is wantLength even if the length is known.
-func (r *Review) wantLengthAgain(i int32, implied command.Type) bool {
+func (r *Evaluation) wantLengthAgain(i int32, implied command.Type) bool {
 	s := &r.subjects[i]
 	if s.length <= 0 || s.waiting&askLength != 0 || s.gaveUp() {
 		return r.wantLength(i, implied)
@@ -201,14 +201,14 @@ func (r *Review) wantLengthAgain(i int32, implied command.Type) bool {
 }
 
 // wantPending asks how many pending entries and consumers a key has, unless it is known to be no stream.
-func (r *Review) wantPending(i int32) bool {
+func (r *Evaluation) wantPending(i int32) bool {
 	s := &r.subjects[i]
 	return s.pending < 0 && (s.typ == command.Stream || s.typ == command.AnyType && s.asked&askType == 0) && r.want(i, askPending)
 }
 
 // Probes returns the next round of probes, or none once every verdict is
 // reached. The result is valid until the next call.
-func (r *Review) Probes() []Probe {
+func (r *Evaluation) Probes() []Probe {
 	if r.asked == len(r.wanted) {
 		r.wanted, r.asked = r.wanted[:0], 0
 		r.advance()
@@ -240,7 +240,7 @@ func (r *Review) Probes() []Probe {
 	return probes
 }
 
-func (r *Review) appendProbe(dst []byte, s *subject, q question) []byte {
+func (r *Evaluation) appendProbe(dst []byte, s *subject, q question) []byte {
 	switch q.ask {
 	case askMemory:
 		dst = append(dst, "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...)
@@ -266,7 +266,7 @@ func (r *Review) appendProbe(dst []byte, s *subject, q question) []byte {
 }
 
 // Answer gives the outcome of the i-th probe of the last round.
-func (r *Review) Answer(i int, a Answer) {
+func (r *Evaluation) Answer(i int, a Answer) {
 	switch q := r.round[i]; q.ask {
 	case askRange:
 		r.answerRange(&r.items[q.target], &a)
@@ -284,7 +284,7 @@ func (r *Review) Answer(i int, a Answer) {
 }
 
 // learn adds an answer to its subject's facts. It returns false if that is not of the expected form.
-func (r *Review) learn(q question, a *Answer) bool {
+func (r *Evaluation) learn(q question, a *Answer) bool {
 	s := &r.subjects[q.target]
 	kind, line := firstLine(a)
 	n, isNumber := resp.ParseInt(line)
@@ -330,7 +330,7 @@ func firstLine(a *Answer) (kind byte, line []byte) {
 }
 
 // probeFailed sorts out why a probe has no answer, and what is still worth asking.
-func (r *Review) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
+func (r *Evaluation) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 	kind, text := firstLine(a)
 	code, _, _ := bytes.Cut(text, []byte(" "))
 	switch {

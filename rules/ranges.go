@@ -72,7 +72,7 @@ func (p *rangeProbe) appendTo(dst, key []byte) []byte {
 
 // wantRange asks for the count of an item's range, or the next step of its
 // trial, and reports whether an answer is to come.
-func (r *Review) wantRange(i int) bool {
+func (r *Evaluation) wantRange(i int) bool {
 	it := &r.items[i]
 	p, subject := &it.ranged, r.refs[it.first].subject
 	switch {
@@ -93,7 +93,7 @@ func (r *Review) wantRange(i int) bool {
 }
 
 // planStep sizes the next step of a trial. It returns false if that has to wait.
-func (r *Review) planStep(it *item, subject int32) bool {
+func (r *Evaluation) planStep(it *item, subject int32) bool {
 	p, isFirst := &it.ranged, it.ranged.state == rangeUnasked
 	elements, bytes := min(stepGrowth*p.step, maxStepElements), int64(maxStepBytes)
 	if isFirst {
@@ -112,7 +112,7 @@ func (r *Review) planStep(it *item, subject int32) bool {
 
 func (it *item) longestTrial() int64 { return min(it.Cap, add(it.limit.elements, 1)) }
 
-func (r *Review) answerRange(it *item, a *Answer) {
+func (r *Evaluation) answerRange(it *item, a *Answer) {
 	p := &it.ranged
 	kind, line := firstLine(a)
 	switch {
@@ -148,7 +148,7 @@ func (it *item) answerStep(a *Answer) {
 }
 
 // rangeCost bounds an item's cost by the count of its range, given the size of its key.
-func (r *Review) rangeCost(it *item, key size) size {
+func (r *Evaluation) rangeCost(it *item, key size) size {
 	p, k := &it.ranged, &r.refs[it.first]
 	in := size{p.elements, p.elements, p.bytes, p.bytes}
 	if !p.ended {
@@ -169,7 +169,7 @@ func (r *Review) rangeCost(it *item, key size) size {
 }
 
 // rangeAfterWrites allows for writes that move elements into a range, and out of it.
-func (r *Review) rangeAfterWrites(it *item, d *drift, in size) size {
+func (r *Evaluation) rangeAfterWrites(it *item, d *drift, in size) size {
 	moved := int64(0)
 	if it.Measure == command.Counted { // a member's score can change
 		moved = d.bounds.added

@@ -34,7 +34,7 @@ type retry struct {
 
 // wantAsBefore goes straight to the probes that settle an item if its keys are
 // as long as when they were last seen. The usual first round would only say so again.
-func (r *Review) wantAsBefore(i int) (waiting bool) {
+func (r *Evaluation) wantAsBefore(i int) (waiting bool) {
 	it := &r.items[i]
 	refs := r.refs[it.first:it.end]
 	var total size
@@ -63,7 +63,7 @@ func (r *Review) wantAsBefore(i int) (waiting bool) {
 }
 
 // wantLengthAsBefore is wantLength with no TYPE for a key that was seen a moment ago.
-func (r *Review) wantLengthAsBefore(it *item, i int32) bool {
+func (r *Evaluation) wantLengthAsBefore(it *item, i int32) bool {
 	implied, last := it.Type, r.lastSeen(i)
 	if implied == command.AnyType && r.subjects[i].asked&(askLength|askType) == 0 && r.subjects[i].notTypes == 0 {
 		implied = last.typ
@@ -74,7 +74,7 @@ func (r *Review) wantLengthAsBefore(it *item, i int32) bool {
 
 // identity returns the key and the hash that an item's measurement is noted
 // under. ok is false if writes before it make that differ from a retry's.
-func (r *Review) identity(it *item) (key keyID, request uint64, ok bool) {
+func (r *Evaluation) identity(it *item) (key keyID, request uint64, ok bool) {
 	request = mix(uint64(it.spec.ID), maphash.Comparable(keySeed, it.Extent))
 	if it.hasRange() {
 		request = mix(request, it.ranged.hash)
@@ -100,7 +100,7 @@ func (it *item) isOnlyAppendedTo(k *ref) bool {
 }
 
 // findMeasurement gives an item the note of an earlier review that found it too large.
-func (r *Review) findMeasurement(it *item) {
+func (r *Evaluation) findMeasurement(it *item) {
 	subject := r.refs[it.first].subject
 	if subject != exempt && len(r.judge.guard.oversized.near(r.subjects[subject].id)) == 0 {
 		return
@@ -117,7 +117,7 @@ func (r *Review) findMeasurement(it *item) {
 
 // recheck refuses an item by its note, if its keys are as they were. It returns
 // false once the item is to be judged like any other.
-func (r *Review) recheck(i int) bool {
+func (r *Evaluation) recheck(i int) bool {
 	it := &r.items[i]
 	read := it.oversized
 	r.forgetRecalled(it)
@@ -131,7 +131,7 @@ func (r *Review) recheck(i int) bool {
 	return it.verdict != nil
 }
 
-func (r *Review) recheckMeasurement(i int) bool {
+func (r *Evaluation) recheckMeasurement(i int) bool {
 	it := &r.items[i]
 	read := it.oversized
 	if it.checks == 0 {
@@ -155,7 +155,7 @@ func (r *Review) recheckMeasurement(i int) bool {
 	return true
 }
 
-func (r *Review) recheckReply(it *item) bool {
+func (r *Evaluation) recheckReply(it *item) bool {
 	k, read := &r.refs[it.first], it.oversized
 	s, table := &r.subjects[k.subject], &r.judge.guard.oversized
 	switch {
@@ -195,7 +195,7 @@ func (r *Review) recheckReply(it *item) bool {
 
 // rememberMeasurement notes an item that costly probes have found too large,
 // and reports whether it must first wait for its footprint.
-func (r *Review) rememberMeasurement(i int, main *ref) (waiting bool) {
+func (r *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
 	it := &r.items[i]
 	byBytes := it.cost.low <= it.limit.elements
 	key, request, ok := r.identity(it)
@@ -225,7 +225,7 @@ func (r *Review) rememberMeasurement(i int, main *ref) (waiting bool) {
 	return false
 }
 
-func (r *Review) restsOnCostlyProbes(it *item) bool {
+func (r *Evaluation) restsOnCostlyProbes(it *item) bool {
 	for _, k := range r.refs[it.first:it.end] {
 		if k.subject != exempt && r.subjects[k.subject].asked&costlyAsks != 0 {
 			return true
@@ -236,7 +236,7 @@ func (r *Review) restsOnCostlyProbes(it *item) bool {
 
 // mayMeasure reports whether an item may send a probe that returns about so
 // many bytes. If not, it has an answer to wait for, and tries again then.
-func (r *Review) mayMeasure(it *item, bytes int64) bool {
+func (r *Evaluation) mayMeasure(it *item, bytes int64) bool {
 	if r.costlyBytes >= maxCostlyBytes || it.extras().polledIn == r.rounds {
 		return false
 	}
@@ -252,7 +252,7 @@ func (r *Review) mayMeasure(it *item, bytes int64) bool {
 // measured by each. A review has no way to sleep, so it waits by asking for a
 // length in each round. It waits for one measurement only: if that leaves no
 // note, the read passes, and each client's probes cost no more than its read.
-func (r *Review) waitsForAnother(it *item) bool {
+func (r *Evaluation) waitsForAnother(it *item) bool {
 	key, request, ok := r.identity(it)
 	if !ok {
 		return false
@@ -278,7 +278,7 @@ func (r *Review) waitsForAnother(it *item) bool {
 }
 
 // endMeasurement lets the reviews that wait for an item go on.
-func (r *Review) endMeasurement(it *item) {
+func (r *Evaluation) endMeasurement(it *item) {
 	if it.rare != nil && it.claim != nil {
 		r.judge.guard.oversized.forget(it.claim)
 		it.claim = nil
@@ -286,7 +286,7 @@ func (r *Review) endMeasurement(it *item) {
 	}
 }
 
-func (r *Review) wantFootprint(i int, asks ask) (waiting bool) {
+func (r *Evaluation) wantFootprint(i int, asks ask) (waiting bool) {
 	it := &r.items[i]
 	for _, k := range r.refs[it.first:it.end] {
 		if k.subject == exempt {
@@ -299,7 +299,7 @@ func (r *Review) wantFootprint(i int, asks ask) (waiting bool) {
 	return asks&askRange != 0 && r.wantRange(i) || waiting
 }
 
-func (r *Review) footprintOf(it *item) footprint {
+func (r *Evaluation) footprintOf(it *item) footprint {
 	f := footprint{counted: notKnown}
 	for _, k := range r.refs[it.first:it.end] {
 		if k.subject != exempt {

@@ -106,7 +106,7 @@ func TestReadSentByManyAtOnceIsMeasuredOnce(t *testing.T) {
 	s.repeat(9000, "'HSET', 'h', i, string.rep('x', 3000)")
 	for _, line := range []string{"XRANGE x 5 8900", "HGETALL h"} {
 		s.resetCounts()
-		reviews := make([]*rules.Review, 50)
+		reviews := make([]*rules.Evaluation, 50)
 		for i := range reviews {
 			reviews[i] = s.guard.NewJudge().Begin(&s.client, nil, s.now)
 			reviews[i].Add(command.Lookup(words(line)), words(line))

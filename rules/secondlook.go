@@ -14,7 +14,7 @@ const (
 	pipelinePause = tick(time.Second)
 )
 
-// Pipeline is what one connection keeps between its Reviews. The zero value is ready.
+// Pipeline is what one connection keeps between its Evaluations. The zero value is ready.
 //
 // When the writes before a read leave its verdict open, they are sent first and
 // the read is probed again. Such a second look costs a round trip, so while
@@ -23,12 +23,12 @@ type Pipeline struct {
 	lastUsed  tick
 	looks     int // in a row, with no read found too big
 	unchecked int // how many more reads may go without one
-	// maxDependents is how many reads that follow a write to their keys a Review
+	// maxDependents is how many reads that follow a write to their keys an Evaluation
 	// takes, or 0 for any number. A look throws away the probes for the rest.
 	maxDependents int
 }
 
-func (r *Review) pipeline() *Pipeline {
+func (r *Evaluation) pipeline() *Pipeline {
 	p := r.client.Pipeline
 	if p == nil {
 		p = &r.judge.pipeline
@@ -40,14 +40,14 @@ func (r *Review) pipeline() *Pipeline {
 }
 
 // hasRoomForDependent counts a read that follows a write to its keys, and reports whether the review takes it.
-func (r *Review) hasRoomForDependent() bool {
+func (r *Evaluation) hasRoomForDependent() bool {
 	r.dependents++
 	limit := r.pipeline().maxDependents
 	return limit == 0 || r.dependents <= limit || r.inMulti
 }
 
 // startGuessing lets an item go by probes made before the writes, if it may.
-func (r *Review) startGuessing(it *item) bool {
+func (r *Evaluation) startGuessing(it *item) bool {
 	p := r.pipeline()
 	if p.unchecked == 0 {
 		return false
@@ -66,7 +66,7 @@ func (r *Review) startGuessing(it *item) bool {
 
 // lookAgain puts an item off until the writes before it have been sent.
 // expectsExcess says that it is probably over its limit.
-func (r *Review) lookAgain(it *item, expectsExcess bool) {
+func (r *Evaluation) lookAgain(it *item, expectsExcess bool) {
 	it.verdict = reviewAgain
 	if r.putOff {
 		return
@@ -91,7 +91,7 @@ func (p *Pipeline) earned() int {
 }
 
 // endPipelineReview prepares the pipeline for the connection's next review.
-func (r *Review) endPipelineReview() {
+func (r *Evaluation) endPipelineReview() {
 	p := r.pipeline()
 	if r.writes.queued || p.maxDependents == 0 && !r.putOff {
 		return

@@ -147,7 +147,7 @@ func (s *stage) send(p rules.Probe) rules.Answer {
 	return rules.AnswerTo(p, reply)
 }
 
-// reviewRun reviews as much of lines as one Review takes. Unwatched commands get an empty verdict.
+// reviewRun reviews as much of lines as one Evaluation takes. Unwatched commands get an empty verdict.
 func (s *stage) reviewRun(tx *rules.Transaction, lines []string) (verdicts []rules.Verdict) {
 	r := s.judge.Begin(&s.client, tx, s.now)
 	defer r.Release()

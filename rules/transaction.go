@@ -2,7 +2,7 @@ package rules
 
 import "github.com/respguard/respguard/internal/redis/command"
 
-// homeDB stands for the database that MULTI was sent in, until a Review tells which that is.
+// homeDB stands for the database that MULTI was sent in, until an Evaluation tells which that is.
 const homeDB = -1
 
 // Transaction follows the commands queued since MULTI. The zero value is ready.

@@ -1,6 +1,6 @@
 // Package rules decides what happens to a command that could stall Redis. It
 // does no I/O and reads no clock: the caller supplies the time, sends the
-// probes that a Review asks for, and carries out each Verdict.
+// probes that an Evaluation asks for, and carries out each Verdict.
 package rules
 
 import (
@@ -58,7 +58,7 @@ type Verdict struct {
 }
 
 // Edit replaces Drop arguments at index At by Insert. It is given in these terms
-// so that rewriting a huge request need not copy it. Insert outlives the Review.
+// so that rewriting a huge request need not copy it. Insert outlives the Evaluation.
 type Edit struct {
 	At, Drop int
 	Insert   [][]byte

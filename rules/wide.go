@@ -83,7 +83,7 @@ func (c *cursor) seek(index int) bool {
 // AddWide takes a watched command of argc words, more than WideArgs, as the only
 // command of the review. head is its first words and is read only during the
 // call. raw is the whole request in RESP, and must stay as it is until Release.
-func (r *Review) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
+func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
 	list := spec.KeyList(head, argc)
 	if list.First > WideArgs || spec.KeyCount(head, argc) <= maxProbedKeys {
 		r.Add(spec, head) // what makes it long is values or options
@@ -103,7 +103,7 @@ func (w *wideRequest) begin(stage wideStage) {
 }
 
 // advanceWide does one round's work. It returns false if the rest is up to the usual rounds.
-func (r *Review) advanceWide() bool {
+func (r *Evaluation) advanceWide() bool {
 	w, it := r.wide, &r.items[0]
 	for it.verdict == nil && w.stage != judgedAsUsual {
 		var done bool
@@ -127,7 +127,7 @@ func (r *Review) advanceWide() bool {
 	return it.verdict != nil
 }
 
-func (r *Review) matchDenied(it *item) (done bool) {
+func (r *Evaluation) matchDenied(it *item) (done bool) {
 	w := r.wide
 	if r.policy.denies[it.spec.ID] {
 		if !r.matchKeys(&r.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
@@ -143,7 +143,7 @@ func (r *Review) matchDenied(it *item) (done bool) {
 	return true
 }
 
-func (r *Review) readOptions(it *item) (done bool) {
+func (r *Evaluation) readOptions(it *item) (done bool) {
 	w := r.wide
 	for w.list.Last < w.argc-1 && len(w.tail) < maxTailWords {
 		if !w.at.seek(w.skip + it.spec.Surplus(w.list, w.tail)) {
@@ -171,7 +171,7 @@ func (r *Review) readOptions(it *item) (done bool) {
 	return true
 }
 
-func (r *Review) matchLimits(it *item) (done bool) {
+func (r *Evaluation) matchLimits(it *item) (done bool) {
 	w := r.wide
 	if !r.matchKeys(it.rule, it.spec, w.first, w.list.Last) {
 		return false
@@ -187,7 +187,7 @@ func (r *Review) matchLimits(it *item) (done bool) {
 
 // matchKeys finds the lowest limits that a rule has for the keys from first to
 // last, and reports whether it has seen enough of them.
-func (r *Review) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
+func (r *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
 	w, u := r.wide, r.use(spec)
 	floor := rule.allow(&u) // no key has less than a request without keys
 	if rule.exemptions.count == 0 || floor.isTotal() {

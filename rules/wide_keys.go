@@ -37,7 +37,7 @@ type keyGroup struct {
 }
 
 // measureKeys does one round's work, and reports whether the item is decided.
-func (r *Review) measureKeys(it *item) bool {
+func (r *Evaluation) measureKeys(it *item) bool {
 	w := r.wide
 	for hasRead := false; ; {
 		switch {
@@ -59,7 +59,7 @@ func (r *Review) measureKeys(it *item) bool {
 }
 
 // wantGroups reads the next groups of keys, and reports whether it has asked which of them exist.
-func (r *Review) wantGroups(it *item) (waiting bool) {
+func (r *Evaluation) wantGroups(it *item) (waiting bool) {
 	w := r.wide
 	w.at.seek(w.first)
 	w.groups, w.taken = w.groups[:0], 0
@@ -88,7 +88,7 @@ func (g *keyGroup) appendExists(dst []byte) (request, firstKey []byte) {
 	return append(dst, g.encoded...), (&cursor{rest: g.encoded}).next()
 }
 
-func (r *Review) answerExists(g *keyGroup, a *Answer) {
+func (r *Evaluation) answerExists(g *keyGroup, a *Answer) {
 	kind, line := firstLine(a)
 	code, _, _ := bytes.Cut(line, []byte(" "))
 	g.missing = kind == ':' && string(line) == "0"
@@ -102,7 +102,7 @@ func (r *Review) answerExists(g *keyGroup, a *Answer) {
 }
 
 // takeBatch makes the next keys that may hold something the item's refs.
-func (r *Review) takeBatch(it *item) {
+func (r *Evaluation) takeBatch(it *item) {
 	w := r.wide
 	for ; w.taken < len(w.groups) && len(r.refs)+groupKeys <= maxBatchKeys; w.taken++ {
 		g := &w.groups[w.taken]
@@ -122,7 +122,7 @@ func (r *Review) takeBatch(it *item) {
 }
 
 // wantBatch asks for the sizes of the item's refs, as exactly as they will ever be known.
-func (r *Review) wantBatch(it *item) (waiting bool) {
+func (r *Evaluation) wantBatch(it *item) (waiting bool) {
 	it.cost.high = unbounded
 	for i := range r.refs {
 		if k := &r.refs[i]; r.needsProbes(it, k) && r.wantElementCount(it, k.subject) {
@@ -153,7 +153,7 @@ func (r *Review) wantBatch(it *item) (waiting bool) {
 	return waiting
 }
 
-func (r *Review) totalWithBatch(it *item) (size, *ref) {
+func (r *Evaluation) totalWithBatch(it *item) (size, *ref) {
 	if w := r.wide; w.batches > 0 {
 		return r.combine(it, r.refs, w.total, nil)
 	}
@@ -162,7 +162,7 @@ func (r *Review) totalWithBatch(it *item) (size, *ref) {
 }
 
 // addBatch adds the item's refs to the total and drops them. It reports whether that decides the item.
-func (r *Review) addBatch(it *item) bool {
+func (r *Evaluation) addBatch(it *item) bool {
 	w := r.wide
 	if r.namesWrongType(it, r.refs) {
 		r.pass(it)
@@ -197,7 +197,7 @@ func (r *Review) addBatch(it *item) bool {
 	return certain
 }
 
-func (r *Review) decideWide(it *item) {
+func (r *Evaluation) decideWide(it *item) {
 	if it.cost = cost(&it.Extent, it.Type, r.wide.total); it.cost.exceeds(it.limit.limits) {
 		r.decide(it, r.overLimit(it, r.wide.main))
 	} else {

@@ -356,7 +356,7 @@ func (b *batch) take(p []byte) {
 
 func (b *batch) complete(scanner *resp.ReplyScanner) {
 	s := b.session
-	if b.Patience != upstream.Blocking {
+	if b.Kind != upstream.Blocking {
 		s.hub.counters.Latency.Observe(b.latency(), b.count)
 	}
 	if s.hub.mirror != nil {

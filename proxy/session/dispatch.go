@@ -210,7 +210,7 @@ type sending struct {
 	// own, if set, is why it needs the client's own link. keeps says that the need outlasts the reply.
 	own      need
 	keeps    bool
-	patience upstream.Patience
+	patience upstream.CallKind
 	confirm  upstream.Confirmation
 	// then, if set, learns of the reply. State follows replies, never requests.
 	then func(b *batch, reply *resp.ReplyScanner)
@@ -226,7 +226,7 @@ func (s *Session) sendAlone(r *request, to target, how sending) bool {
 		return s.unserved(r)
 	}
 	b := s.begin(link, to)
-	b.Patience, b.Confirm, b.then, b.NoteAll = how.patience, how.confirm, how.then, how.then != nil
+	b.Kind, b.Confirm, b.then, b.NoteAll = how.patience, how.confirm, how.then, how.then != nil
 	b.echo = s.hub.mirror != nil && r.spec.Role == command.RoleBlocking && r.is(command.Write) && s.txn == nil && r.spec.Blocks(r.Args)
 	if how.unmirrored {
 		b.kind = unmirrored

@@ -143,9 +143,9 @@ func (s *Session) regulate() {
 	}
 
 	enough := inputHighWater
-	if s.first != nil && s.first.Patience == upstream.Blocking {
+	if s.first != nil && s.first.Kind == upstream.Blocking {
 		enough = blockedInputHighWater
-	} else if s.review.Review != nil {
+	} else if s.review.Evaluation != nil {
 		enough = buffer.MaxFrontBytes // the more that the next review sees, the fewer round trips
 	}
 	if pause := waiting > enough && !s.starved && !s.congested; pause != s.inputPaused {
@@ -187,7 +187,7 @@ func (s *Session) unpooledBytes() int {
 	if s.errand != nil {
 		n += s.errand.request.memory() + s.errandBytes
 	}
-	if s.review.Review != nil {
+	if s.review.Evaluation != nil {
 		n += s.review.Bytes() + s.review.copiedBytes
 	}
 	if s.txn != nil {

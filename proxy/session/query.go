@@ -22,9 +22,9 @@ type query struct {
 }
 
 // post sends count requests on a ready link, without waiting.
-func (e *errand) post(link *upstream.Link, requests []byte, count int, patience upstream.Patience) *query {
+func (e *errand) post(link *upstream.Link, requests []byte, count int, patience upstream.CallKind) *query {
 	q := &query{session: e.Session, link: link, lost: !link.Ready()}
-	q.Call = upstream.Call{Sink: q, Caller: e.id, Replies: count, OneByOne: true, Patience: patience}
+	q.Call = upstream.Call{Sink: q, Caller: e.id, Replies: count, OneByOne: true, Kind: patience}
 	if !q.lost {
 		link.Send(&q.Call, requests)
 	}

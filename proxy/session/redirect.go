@@ -219,7 +219,7 @@ func (s *Session) followRedirect() {
 		node = s.routes.Nodes[s.targetOf(b.to.slot).node]
 	}
 	var link *upstream.Link
-	if len(s.own) > 0 || b.Patience != upstream.Prompt || s.needs != 0 {
+	if len(s.own) > 0 || b.Kind != upstream.Prompt || s.needs != 0 {
 		link = s.ownLinkAt(node, needBlocking).link
 	} else {
 		link = s.group.SharedAt(node, laneFor(b.flags))
@@ -239,7 +239,7 @@ func (s *Session) followRedirect() {
 // later call blocks. That call may be waiting for what the request would bring about.
 func (s *Session) limitWaitBehindBlockedCall(b *batch) {
 	blocked := b.next
-	for blocked != nil && (blocked.link == nil || blocked.Patience != upstream.Blocking) {
+	for blocked != nil && (blocked.link == nil || blocked.Kind != upstream.Blocking) {
 		blocked = blocked.next
 	}
 	if blocked == nil {

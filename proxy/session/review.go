@@ -18,7 +18,7 @@ const (
 
 // review holds the verdicts on the next few requests in the input.
 type review struct {
-	*rules.Review
+	*rules.Evaluation
 	policy  *rules.Policy
 	probes  []rules.Probe // the round to send next
 	left    int           // verdicts not yet taken
@@ -53,7 +53,7 @@ func (s *Session) rulesClient() *rules.Client {
 // not decided, the session is waiting for probes.
 func (s *Session) verdictOn(r *request) (verdict *rules.Verdict, decided bool) {
 	for {
-		if s.dropStaleReview(); s.review.Review == nil {
+		if s.dropStaleReview(); s.review.Evaluation == nil {
 			if s.needs&needSubscription != 0 {
 				if s.seal(); s.pending > 0 {
 					return nil, false
@@ -80,13 +80,13 @@ func (s *Session) verdictOn(r *request) (verdict *rules.Verdict, decided bool) {
 }
 
 func (s *Session) dropStaleReview() {
-	if s.review.Review != nil && (s.review.left == 0 || s.review.void || s.hub.loop.Now().Sub(s.review.decided) > verdictLife) {
+	if s.review.Evaluation != nil && (s.review.left == 0 || s.review.void || s.hub.loop.Now().Sub(s.review.decided) > verdictLife) {
 		s.dropReview()
 	}
 }
 
 func (s *Session) dropReview() {
-	if s.review.Review == nil {
+	if s.review.Evaluation == nil {
 		return
 	}
 	// Verdicts that go unused were probed for nothing, so the next review looks less far ahead.
@@ -151,7 +151,7 @@ func (s *Session) addWideToReview(r *request) {
 }
 
 func (s *Session) beginReview(queued *rules.Transaction) {
-	s.review.Review = s.hub.judge.Begin(s.rulesClient(), queued, s.hub.loop.Now())
+	s.review.Evaluation = s.hub.judge.Begin(s.rulesClient(), queued, s.hub.loop.Now())
 	s.review.policy = s.review.Policy()
 }
 

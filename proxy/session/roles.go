@@ -104,7 +104,7 @@ const (
 // Redis then either has answered it, or drops it without popping anything.
 func (s *Session) cancelBlockedCall() {
 	b := s.first
-	if b == nil || b.link == nil || b.Patience != upstream.Blocking || b.bytes > 0 || s.congested {
+	if b == nil || b.link == nil || b.Kind != upstream.Blocking || b.bytes > 0 || s.congested {
 		return
 	}
 	allSent, unknown := s.starved && s.errand == nil, b.then != nil

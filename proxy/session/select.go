@@ -73,7 +73,7 @@ func (e *errand) selectDB(r *request) {
 
 func (s *Session) noteSelect(db int, succeeded bool) {
 	s.hub.permissions.noteSelect(s.group.Identity, db, succeeded)
-	if !succeeded && s.review.Review != nil {
+	if !succeeded && s.review.Evaluation != nil {
 		s.review.void = true
 	}
 }

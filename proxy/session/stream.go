@@ -174,7 +174,7 @@ func (s *Session) openStream(st *stream) bool {
 		return true
 	}
 	st.batch = s.begin(st.link, to)
-	st.batch.Patience, st.batch.NoteAll = upstream.Slow, true // the client sets the pace
+	st.batch.Kind, st.batch.NoteAll = upstream.Slow, true // the client sets the pace
 	st.batch.then = func(b *batch, reply *resp.ReplyScanner) {
 		st.batch = nil
 		if st.head.spec.Role == command.RoleUnknown {
@@ -229,7 +229,7 @@ func (s *Session) streamed(unsent []byte, n int, whole bool) {
 	st := s.stream
 	st.size += int64(n)
 	if whole && st.batch != nil && st.head.spec.Role == command.RolePlain {
-		st.batch.Patience = upstream.Prompt
+		st.batch.Kind = upstream.Prompt
 	}
 	if st.link != nil {
 		st.link.Write(unsent)

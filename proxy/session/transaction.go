@@ -220,9 +220,9 @@ func (s *Session) sendExec(r *request) bool {
 		return true
 	}
 	s.needs &^= needTransaction | needWatch
-	b.Replies, b.answered, b.NoteAll, b.Patience = 1, t.count-1, true, upstream.Prompt
+	b.Replies, b.answered, b.NoteAll, b.Kind = 1, t.count-1, true, upstream.Prompt
 	if t.flags.Has(command.Admin) {
-		b.Patience, b.then, s.holding = upstream.Slow, t.applyState, true
+		b.Kind, b.then, s.holding = upstream.Slow, t.applyState, true
 	}
 	s.send(b, r.Raw)
 	return true

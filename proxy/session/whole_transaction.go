@@ -54,7 +54,7 @@ func (s *Session) sendWholeTransaction(multi *request) (sent, isWhole bool) {
 	s.dropStaleReview()
 	t, isWhole := s.surveyTransaction(multi)
 	for isWhole && t.watched > 0 && !s.review.covers(t.watched, mayRefuse) {
-		if s.review.Review != nil {
+		if s.review.Evaluation != nil {
 			if s.stage == reviewedAlone {
 				return false, false
 			}

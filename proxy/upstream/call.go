@@ -8,12 +8,12 @@ import (
 	"github.com/respguard/respguard/proxy/transport"
 )
 
-// Patience says how long a call's replies may take.
-type Patience uint8
+// CallKind says how long a call's replies may take.
+type CallKind uint8
 
 const (
 	// Prompt replies are subject to the reply timeout.
-	Prompt Patience = iota
+	Prompt CallKind = iota
 	// Slow replies have no time limit, and do come.
 	Slow
 	// Blocking replies may never come.
@@ -27,8 +27,8 @@ type Call struct {
 	// Caller tells one client's calls from another's.
 	Caller uint64
 	// Replies is the number still to come.
-	Replies  int
-	Patience Patience
+	Replies int
+	Kind    CallKind
 	// OneByOne ends each OnReply at the end of a reply, at the latest.
 	OneByOne bool
 	// NoteAll has the scanner describe every reply.

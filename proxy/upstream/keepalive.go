@@ -39,7 +39,7 @@ func (l *Link) keepAlive(now time.Time) {
 	pool := l.group.pool
 	switch {
 	case l.state != ready, l.doomed:
-	case l.first != nil && l.first.Patience != Prompt && l.group.anchorLink() != nil:
+	case l.first != nil && l.first.Kind != Prompt && l.group.anchorLink() != nil:
 		l.group.NoteActivity(now) // Redis does not count a blocked client as idle
 	case !l.Idle(), l.Listening(), !l.clientActive().After(l.active):
 	case now.Sub(l.active) < keepAliveAfter, l.tenant != nil && !l.tenant.AllowsKeepAlive():

@@ -300,7 +300,7 @@ func (p *Pool) watch() {
 		link.keepAlive(now)
 		quiet := now.Sub(link.active)
 		switch {
-		case link.first != nil && link.first.Patience == Prompt:
+		case link.first != nil && link.first.Kind == Prompt:
 			if limit := p.settings.ReplyTimeout; limit > 0 && quiet > limit && !link.paused {
 				link.fail(ErrSilent)
 			}

@@ -371,3 +371,6 @@ func (b Big) Holds(shape *Shape) bool {
 }
 
 func (b Big) holdsLength(n int64) bool { return above(n, b.Elements) || above(n, b.StringBytes) }
+
+// Failed reports whether the notable reply that has just ended is an error.
+func (s *ReplyScanner) Failed() bool { return s.Shape.Type == '-' }

@@ -16,10 +16,10 @@ const (
 	maxRefs = 4096
 )
 
-// Review judges a run of one client's pipelined commands, none of which has
+// Evaluation judges a run of one client's pipelined commands, none of which has
 // been sent, so that their probes travel together. Add the commands, answer
 // each round of Probes until there is none, then take the verdicts with Next.
-type Review struct {
+type Evaluation struct {
 	judge  *Judge
 	policy *Policy
 	client Client
@@ -39,7 +39,7 @@ type Review struct {
 	wanted      []question
 	round       []question // the part of wanted that is out
 	asked       int        // how much of wanted has gone out
-	rounds      int        // of questions, since the Review was made
+	rounds      int        // of questions, since the Evaluation was made
 	costlyBytes int64      // what the costly probes among wanted may return
 	claims      int        // of its items, in Guard.oversized
 	probes      []Probe
@@ -99,13 +99,13 @@ type ref struct {
 
 const exempt = -1
 
-// Begin starts a Review. tx is nil outside MULTI.
-func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Review {
-	var r *Review
+// Begin starts an Evaluation. tx is nil outside MULTI.
+func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Evaluation {
+	var r *Evaluation
 	if n := len(j.idle) - 1; n >= 0 {
 		r, j.idle = j.idle[n], j.idle[:n]
 	} else {
-		r = &Review{judge: j}
+		r = &Evaluation{judge: j}
 	}
 	r.policy, r.client, r.now, r.at, r.db = j.guard.Policy(), *c, now, j.guard.tick(now), c.DB
 	if tx != nil {
@@ -116,13 +116,13 @@ func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Review {
 }
 
 // Policy returns the policy that was in force when the review began.
-func (r *Review) Policy() *Policy { return r.policy }
+func (r *Evaluation) Policy() *Policy { return r.policy }
 
 // FailedProbes returns how many probes failed, and why the last one did.
-func (r *Review) FailedProbes() (count int, cause string) { return r.failures, r.cause }
+func (r *Evaluation) FailedProbes() (count int, cause string) { return r.failures, r.cause }
 
 // Release ends the review. Its probes and verdicts must no longer be used.
-func (r *Review) Release() {
+func (r *Evaluation) Release() {
 	j := r.judge
 	r.endPipelineReview()
 	for i := 0; r.claims > 0; i++ {
@@ -141,7 +141,7 @@ func (r *Review) Release() {
 	}
 }
 
-func (r *Review) dropKeys() {
+func (r *Evaluation) dropKeys() {
 	r.index.reset()
 	r.copies.reset()
 	r.refs, r.subjects, r.words, r.extraBytes = reuse(r.refs), reuse(r.subjects), nil, 0
@@ -149,11 +149,11 @@ func (r *Review) dropKeys() {
 
 // Add takes the next command of the run, watched or not, and copies what it
 // keeps. It returns false if the run must end before this command, which is
-// never the first one, nor one of a Review begun inside MULTI.
+// never the first one, nor one of an Evaluation begun inside MULTI.
 //
 // Outside MULTI a run may hold whole transactions, whose commands are judged
 // like any others, and a SELECT, which is taken to succeed.
-func (r *Review) Add(spec *command.Spec, args [][]byte) bool {
+func (r *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
 	if r.policy.Watches(spec) && !r.watch(spec, args) {
 		return false
 	}
@@ -174,12 +174,12 @@ func (r *Review) Add(spec *command.Spec, args [][]byte) bool {
 	return true
 }
 
-func (r *Review) use(spec *command.Spec) use {
+func (r *Evaluation) use(spec *command.Spec) use {
 	return use{spec: spec, client: &r.client, db: r.db, now: r.now}
 }
 
 // watch adds an item, unless the run must end here.
-func (r *Review) watch(spec *command.Spec, args [][]byte) bool {
+func (r *Evaluation) watch(spec *command.Spec, args [][]byte) bool {
 	if r.sealed || len(r.refs) >= maxRefs && !r.writes.queued {
 		return false
 	}
@@ -197,13 +197,13 @@ func (r *Review) watch(spec *command.Spec, args [][]byte) bool {
 	return true
 }
 
-func (r *Review) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
+func (r *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
 	u := r.use(spec)
 	return r.judge.isDenied(r.policy, &u, args)
 }
 
 // deny applies the denied list's action, and reports whether that decides the item.
-func (r *Review) deny(it *item, args [][]byte) bool {
+func (r *Evaluation) deny(it *item, args [][]byte) bool {
 	f := Finding{Rule: config.RuleDenied}
 	if i := it.spec.FirstKey(args); i != 0 {
 		f.Key = r.copies.copy(args[i])
@@ -218,7 +218,7 @@ func (r *Review) deny(it *item, args [][]byte) bool {
 
 // screen decides what the arguments and exemptions can, and readies the rest
 // for probing. It returns false if probes made now could not judge the command.
-func (r *Review) screen(it *item, args [][]byte) bool {
+func (r *Evaluation) screen(it *item, args [][]byte) bool {
 	j, d := r.judge, &r.judge.demand
 	it.Extent, it.limit = d.Extent, allowance{limits: it.rule.limits}
 	if it.rule.exemptions.count > 0 {
@@ -234,7 +234,7 @@ func (r *Review) screen(it *item, args [][]byte) bool {
 }
 
 // decideByArguments reports whether the Judge's demand, for that many keys, is decided with no probe.
-func (r *Review) decideByArguments(it *item, args [][]byte, keys int) bool {
+func (r *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
 	class := it.class()
 	if it.limit.isTotal() || (it.rare == nil || it.oversized == nil) && argumentsClear(class, &it.Extent, it.limit.limits) {
 		r.pass(it)
@@ -255,7 +255,7 @@ func (r *Review) decideByArguments(it *item, args [][]byte, keys int) bool {
 }
 
 // refer ties the item to the keys that it will need probed.
-func (r *Review) refer(it *item, args [][]byte) bool {
+func (r *Evaluation) refer(it *item, args [][]byte) bool {
 	d := &r.judge.demand
 	if r.writes.anyKey && !r.writes.queued {
 		return false
@@ -273,7 +273,7 @@ func (r *Review) refer(it *item, args [][]byte) bool {
 	return !it.dependent || r.hasRoomForDependent()
 }
 
-func (r *Review) addRef(it *item, key []byte, isOneOfSeveral bool) {
+func (r *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
 	k, at := ref{limit: it.limit.limits}, place{key, idOf(key, r.db), r.db}
 	if d := r.writes.driftOf(at.id); d != nil {
 		k.drift = new(*d)
@@ -297,7 +297,7 @@ func (r *Review) addRef(it *item, key []byte, isOneOfSeveral bool) {
 }
 
 // exemptKey applies the exemptions to one key among several.
-func (r *Review) exemptKey(it *item, k *ref) {
+func (r *Evaluation) exemptKey(it *item, k *ref) {
 	u := r.use(it.spec)
 	u.key, u.hasKey = k.key, true
 	a := it.rule.allow(&u)
@@ -307,7 +307,7 @@ func (r *Review) exemptKey(it *item, k *ref) {
 }
 
 // Verdicts yields, in order, the verdicts that Next has yet to return.
-func (r *Review) Verdicts() iter.Seq[*Verdict] {
+func (r *Evaluation) Verdicts() iter.Seq[*Verdict] {
 	return func(yield func(*Verdict) bool) {
 		for i := r.next; i < len(r.items); i++ {
 			if !yield(cmp.Or(r.items[i].verdict, passed)) {
@@ -318,14 +318,14 @@ func (r *Review) Verdicts() iter.Seq[*Verdict] {
 }
 
 // Bytes returns the memory that the review holds.
-func (r *Review) Bytes() int {
+func (r *Evaluation) Bytes() int {
 	return r.wide.bytes() + bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.subjects) + bytesOf(r.index.slots) + bytesOf(r.copies) +
 		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + bytesOf(r.words) + r.writes.bytes() + r.extraBytes
 }
 
 // Next returns the verdict on the next added command that the policy watches,
 // or nil after the last.
-func (r *Review) Next() *Verdict {
+func (r *Evaluation) Next() *Verdict {
 	if r.next == len(r.items) {
 		return nil
 	}
