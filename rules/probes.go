@@ -345,9 +345,9 @@ func (r *Evaluation) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 		s.notTypes |= 1 << t
 		s.asked &^= askLength
 		return
-	case string(code) == "NOAUTH":
+	case resp.KindOfError(text) == resp.NotLoggedIn:
 		s.quiet = true
-	case lacksCommand(code, text):
+	case resp.KindOfError(text).Unavailable():
 		r.noteDenial(q, t)
 		s.noMemory = s.noMemory || q == askMemory
 		r.fail(probeName(q, t) + " is denied or missing")
@@ -358,16 +358,6 @@ func (r *Evaluation) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 		r.fail(probeName(q, t) + " answered " + strconv.QuoteToASCII(string(code[:min(len(code), 32)])))
 	}
 	s.asked = askAll
-}
-
-// lacksCommand tells a command that is denied or missing from a key that is denied.
-func lacksCommand(code, text []byte) bool {
-	if string(code) == "NOPERM" {
-		return bytes.HasSuffix(text, []byte("command"))
-	}
-	text = bytes.ToLower(text)
-	return string(code) == "ERR" && (bytes.Contains(text, []byte("unknown")) || bytes.Contains(text, []byte("support")) ||
-		bytes.Contains(text, []byte("not allowed")))
 }
 
 func probeName(q ask, t command.Type) string {

@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // This file adds up the keys of a wide request. One EXISTS clears a group of
@@ -96,7 +97,7 @@ func (r *Evaluation) answerExists(g *keyGroup, a *Answer) {
 	case kind != '-':
 	case string(code) == "CROSSSLOT": // which the command will get too
 		r.pass(&r.items[0])
-	case lacksCommand(code, line):
+	case resp.KindOfError(line).Unavailable():
 		r.noteDenial(askExists, command.AnyType)
 	}
 }

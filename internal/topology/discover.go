@@ -11,6 +11,7 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // Kind is a way to deploy Redis.
@@ -77,9 +78,9 @@ func (e *Endpoint) Discover(ctx context.Context) (*Layout, error) {
 		return err
 	})
 	switch {
-	case found.mode == modeCluster && IsDenied(err):
+	case found.mode == modeCluster && resp.KindOf(err).Rejected():
 		return nil, clusterDenied(seed, err)
-	case hasCode(err, "NOAUTH"):
+	case redis.HasErrorPrefix(err, "NOAUTH"):
 		return nil, explained{err, seed.Addr + " needs a password (NOAUTH): give it in the address, as in redis://user:password@host:port"}
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", seed.Addr, err)

@@ -3,7 +3,6 @@ package topology
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -116,26 +115,4 @@ func closeWith(ctx context.Context, client *redis.Client) func() {
 			_ = client.Close()
 		}
 	}
-}
-
-// IsReply reports whether err is a server's answer, not a failure to get one.
-func IsReply(err error) bool {
-	var reply redis.Error
-	return errors.As(err, &reply)
-}
-
-// hasCode reports whether err is an error reply that starts with one of codes.
-func hasCode(err error, codes ...string) bool {
-	for _, code := range codes {
-		if redis.HasErrorPrefix(err, code) {
-			return true
-		}
-	}
-	return false
-}
-
-// IsDenied reports whether a live server turned down the proxy's own login or
-// command. That says nothing of how it treats clients, who bring their own.
-func IsDenied(err error) bool {
-	return hasCode(err, "NOAUTH", "WRONGPASS", "NOPERM", "AUTH ", "unknown command")
 }

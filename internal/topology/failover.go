@@ -10,6 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // forgetAfter is how long a silent sentinel's opinion outweighs a majority with
@@ -195,7 +197,7 @@ func (f *sentinelFollower) follow(ctx context.Context, b ballot) time.Duration {
 	switch _, err = f.endpoint.confirm(ctx, primary); {
 	case ctx.Err() != nil:
 		return 0
-	case IsDenied(err):
+	case resp.KindOf(err).Rejected():
 		if !f.toldOfLogin {
 			f.toldOfLogin = true
 			f.log.Warn("cannot log in to confirm the primary's role, so the sentinels are taken at their word; "+

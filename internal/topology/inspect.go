@@ -8,6 +8,8 @@ import (
 	"net/url"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // The modes that a server gives in its reply to HELLO.
@@ -19,7 +21,7 @@ const (
 // askMode returns "standalone", "cluster" or "sentinel".
 func askMode(ctx context.Context, client *redis.Client) (string, error) {
 	hello, err := client.Do(ctx, "HELLO", 2).Result()
-	if !hasCode(err, "NOPERM", "unknown command") {
+	if !resp.KindOf(err).Forbidden() {
 		return field[string](hello, "mode"), err
 	}
 	info := client.InfoMap(ctx, "server")
@@ -29,7 +31,7 @@ func askMode(ctx context.Context, client *redis.Client) (string, error) {
 // askRole returns the replicas that follow a node, and whether it is a primary.
 func askRole(ctx context.Context, client *redis.Client) (isPrimary bool, replicas []Node, err error) {
 	role, err := client.Do(ctx, "ROLE").Result()
-	if hasCode(err, "NOPERM", "unknown command") {
+	if resp.KindOf(err).Forbidden() {
 		// ROLE is in @admin and @dangerous, while every user may run HELLO.
 		hello, err := client.Do(ctx, "HELLO", 2).Result()
 		return field[string](hello, "role") == "master", nil, err

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 const (
@@ -87,7 +89,7 @@ func (t *Tracker) ping(ctx context.Context, node Node) error {
 		return client.Ping(ctx).Err()
 	})
 	switch {
-	case err == nil || IsDenied(err):
+	case err == nil || resp.KindOf(err).Rejected(): // clients bring their own logins, so the proxy's does not matter
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("%s does not answer within %v", node.Addr, t.endpoint.Timeout)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // commandsInterval is how often COMMAND is read again, for modules loaded since.
@@ -62,7 +64,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 	switch {
 	case ctx.Err() != nil:
 		return 0
-	case err != nil && (!IsReply(err) || found.mode == modeCluster && !IsDenied(err)):
+	case err != nil && (!resp.IsReply(err) || found.mode == modeCluster && !resp.KindOf(err).Rejected()):
 		f.reportedMode.Store(nil) // what comes up next may be another kind of server
 		f.trouble.report("the upstream does not answer", err)
 		f.readiness.explain(fmt.Errorf("%s: %w", seed.Addr, err))
@@ -86,7 +88,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 		next.Problem = clusterDenied(seed, err)
 	case found.mode == modeSentinel:
 		next.Problem = sentinelAsServer(seed, found.masterName)
-	case IsDenied(err):
+	case resp.KindOf(err).Rejected():
 		f.tellOfLogin(err)
 	}
 	changed := f.publish(next)
@@ -119,7 +121,7 @@ func (f *seedFollower) visitSeed(ctx context.Context, ask func(context.Context, 
 	}
 	// After an answer it stays set until the caller publishes the first known map, or clients would give up just before.
 	netErr, isNetErr := errors.AsType[net.Error](err)
-	heldOpen := err == nil || IsReply(err) || isNetErr && netErr.Timeout()
+	heldOpen := err == nil || resp.IsReply(err) || isNetErr && netErr.Timeout()
 	f.publish(&Map{Silent: wasAccepted && heldOpen, Nodes: []Node{seed}})
 	return err
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // opinion is one sentinel's answer to where the primary is.
@@ -37,9 +39,9 @@ func askOpinion(ctx context.Context, client *redis.Client, name string) opinion 
 		if other := askMasterName(ctx, client); other != "" {
 			err = fmt.Errorf("%w, but one named %q", err, other)
 		}
-	case hasCode(err, "unknown command"):
+	case resp.KindOf(err) == resp.UnknownCommand:
 		err = errors.New("it is not a sentinel: give a server's address as redis://host:port")
-	case IsDenied(err):
+	case resp.KindOf(err).Rejected():
 		err = fmt.Errorf("%w (the login for sentinels is set by sentinel.username and sentinel.password)", err)
 	}
 	return opinion{err: err}
@@ -112,7 +114,7 @@ func (w *sentinelWatch) listen(ctx context.Context, client *redis.Client) {
 	for {
 		event, err := events.Receive(ctx)
 		switch message, isMessage := event.(*redis.Message); {
-		case IsReply(err):
+		case resp.IsReply(err):
 			w.log.Warn("a sentinel denies a subscription, so a failover may be noticed up to a second later", zap.Error(err))
 			fallthrough
 		case err != nil:

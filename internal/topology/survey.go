@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 const (
@@ -113,7 +115,7 @@ func (s *surveyor) survey(ctx context.Context) error {
 		}
 	case seed.view != nil: // the Cluster has been built anew, or has no slots yet
 		s.adopt(seed.view)
-	case hasCode(seed.err, "This instance has cluster support disabled", "unknown command"):
+	case resp.KindOf(seed.err) == resp.UnknownCommand:
 		return errNotCluster
 	default:
 		return failure

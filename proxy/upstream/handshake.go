@@ -3,7 +3,6 @@ package upstream
 import (
 	"bytes"
 	"errors"
-	"slices"
 	"strconv"
 	"syscall"
 
@@ -32,20 +31,28 @@ type RejectedError struct {
 
 func (e *RejectedError) Error() string { return "Redis answered: " + string(e.Reply.Text) }
 
-// Rejection returns err as a RejectedError if trying again at once is of no use.
+// Rejection returns err as a RejectedError if Redis's reply should go to the client.
+// It returns nil while Redis is loading or full, which are treated like a failed dial and retried.
 func Rejection(err error) *RejectedError {
-	var rejected *RejectedError
-	if errors.As(err, &rejected) && !rejected.Reply.HasCode("LOADING") && !rejected.Reply.HasCode("ERR max number of clients") {
-		return rejected
+	rejected, ok := errors.AsType[*RejectedError](err)
+	if !ok {
+		return nil
 	}
-	return nil
+	if kind := rejected.Reply.ErrorKind(); kind == resp.Loading || kind == resp.ServerFull {
+		return nil
+	}
+	return rejected
 }
 
-// IsLockedOut reports whether err means that a login's open links are all that it
-// will get: its password has changed, or the server is full.
+// IsLockedOut reports whether err means that no new link can be opened for a login,
+// although its open links still work: its password has changed, or the server is full.
 func IsLockedOut(err error) bool {
-	var rejected *RejectedError
-	return errors.As(err, &rejected) && slices.ContainsFunc([]string{"WRONGPASS", "NOAUTH", "ERR max number of clients"}, rejected.Reply.HasCode)
+	rejected, ok := errors.AsType[*RejectedError](err)
+	if !ok {
+		return false
+	}
+	kind := rejected.Reply.ErrorKind()
+	return kind == resp.NotLoggedIn || kind == resp.ServerFull
 }
 
 // IsOutOfDescriptors reports whether err means that the proxy, not Redis, has no room for a link.
@@ -119,7 +126,7 @@ func (h *handshake) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 	reply, _ := resp.ParseValue(bytes.Clone(whole))
 	// Without these two a link is still the right user's, in the right database.
 	optional := step == StepNoTouch || step == StepHello && l.group.Protocol == 2
-	unavailable := reply.HasCode("ERR unknown") || reply.HasCode("ERR Unknown") || reply.HasCode("NOPERM")
+	unavailable := reply.ErrorKind().Forbidden()
 	switch {
 	case reply.IsError() && (!optional || !unavailable):
 		l.fail(&RejectedError{Step: step, Reply: reply})

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -58,7 +59,7 @@ func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[sub
 			in.mu.Lock()
 			defer in.mu.Unlock()
 			maps.Copy(found, here)
-			if isDenial(err) {
+			if resp.KindOf(err).Rejected() {
 				rest = deniedRest
 				in.warn.Do(func() {
 					code, _, _ := strings.Cut(err.Error(), " ") // the rest may name the key
@@ -186,7 +187,7 @@ func memoryIsQuick(t command.Type, length int64) bool {
 // count leaves out commands that a failed connection or login kept from Redis.
 func (in *inspector) count(sent []redis.Cmder) {
 	for _, cmd := range sent {
-		if err := cmd.Err(); err == nil || (topology.IsReply(err) && !redis.IsAuthError(err)) {
+		if err := cmd.Err(); err == nil || (resp.IsReply(err) && resp.KindOf(err) != resp.NotLoggedIn) {
 			in.probes.Add(1)
 		}
 	}
@@ -205,13 +206,8 @@ func (in *inspector) noteDenials(sent []redis.Cmder) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for _, cmd := range sent {
-		if isDenial(cmd.Err()) {
+		if resp.KindOf(cmd.Err()).Rejected() {
 			in.denied[strings.ToUpper(cmd.Name())] = time.Now().Add(deniedRest)
 		}
 	}
-}
-
-func isDenial(err error) bool {
-	return redis.IsAuthError(err) || redis.IsPermissionError(err) ||
-		redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "unknown subcommand") || redis.HasErrorPrefix(err, "Unknown subcommand")
 }

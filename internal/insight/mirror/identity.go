@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -40,7 +41,7 @@ func identityIn(info string) identity {
 // checkIdentity returns nil if copies may be sent to the server.
 func (m *Mirror) checkIdentity(ctx context.Context, server asker) error {
 	info, err := server.text("INFO")
-	if err != nil && !topology.IsDenied(err) {
+	if err != nil && !resp.KindOf(err).Rejected() {
 		return err
 	}
 	own := identityIn(info)
@@ -49,7 +50,7 @@ func (m *Mirror) checkIdentity(ctx context.Context, server asker) error {
 	}
 	layout, primaries, err := m.upstreamIdentities(ctx)
 	switch {
-	case topology.IsDenied(err):
+	case resp.KindOf(err).Rejected():
 		return m.checkByWitness(ctx, server)
 	case err != nil:
 		return fmt.Errorf("cannot tell the mirror from the upstream while that does not answer: %w", err)
@@ -87,7 +88,7 @@ func (m *Mirror) upstreamIdentities(ctx context.Context) (*topology.Layout, []id
 	asking.Wait()
 	answered := false
 	for _, err := range errs {
-		if topology.IsReply(err) {
+		if resp.IsReply(err) {
 			return nil, nil, err
 		}
 		answered = answered || err == nil
@@ -112,13 +113,13 @@ func (m *Mirror) checkByWitness(ctx context.Context, server asker) error {
 	defer func() { _ = witness.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = witness.Close() })()
 	// Any reply shows that the server has taken the connection on.
-	if _, err := (asker{conn: witness, timeout: m.upstream.Timeout}).text("PING"); err != nil && !topology.IsReply(err) {
+	if _, err := (asker{conn: witness, timeout: m.upstream.Timeout}).text("PING"); err != nil && !resp.IsReply(err) {
 		return err
 	}
 
 	same := witness.RemoteAddr().String() == server.conn.RemoteAddr().String()
 	clients, err := server.text("CLIENT", "LIST")
-	if err != nil && !topology.IsDenied(err) {
+	if err != nil && !resp.KindOf(err).Rejected() {
 		return err
 	}
 	listedAs := witness.LocalAddr().String()

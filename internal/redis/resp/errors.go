@@ -1,6 +1,10 @@
 package resp
 
-import "strings"
+import (
+	"errors"
+	"slices"
+	"strings"
+)
 
 // ErrorKind is what an error reply means to the proxy. Servers word them
 // differently, and this is the one place that knows how.
@@ -27,26 +31,65 @@ var errorPrefixes = []struct {
 	kind   ErrorKind
 }{
 	{"noauth", NotLoggedIn}, {"wrongpass", NotLoggedIn},
+	{"err auth ", NotLoggedIn}, // a password was given to a server that has none
+	{"err protocol error: unauthenticated", NotLoggedIn},
 	{"err unknown command", UnknownCommand}, {"err unknown subcommand", UnknownCommand},
 	{"err wrong number of arguments", WrongArity},
 	{"loading", Loading}, {"busy ", Busy}, {"tryagain", TryAgain},
 	{"err max number of clients", ServerFull}, {"denied", ProtectedMode},
 }
 
-// KindOfError reads the text of an error reply, with or without its "-".
+var (
+	// Managed services turn commands off, each in its own words.
+	turnedOffPhrases = []string{"unsupported command", "disabled command", "not support", "not allowed", "support disabled"}
+	// Redis uses the same phrases for a command that it has, but will not run at this moment or in this form.
+	circumstancePhrases = []string{"multi", "transaction", "script", "cluster mode", "syntax error", "enable-"}
+)
+
+// KindOfError reads the text of an error reply, with or without its "-" and CRLF.
 func KindOfError[T string | []byte](text T) ErrorKind {
 	const enough = 512 // the rest can only be a quoted argument
-	words := strings.ToLower(strings.TrimPrefix(string(text[:min(len(text), enough)]), "-"))
+	words := strings.ToLower(strings.Trim(string(text[:min(len(text), enough)]), "-\r\n"))
 	for _, known := range errorPrefixes {
 		if strings.HasPrefix(words, known.prefix) {
 			return known.kind
 		}
 	}
-	switch {
-	case strings.HasPrefix(words, "noperm") && strings.Contains(words, "permissions to run"):
-		return CommandDenied
-	case strings.HasPrefix(words, "noperm"):
+	has := func(phrase string) bool { return strings.Contains(words, phrase) }
+	switch code, _, _ := strings.Cut(words, " "); {
+	case code == "noperm" && has("permissions to access"): // first, since the key that it quotes may hold any words
 		return KeyDenied
+	case code == "noperm" && (has("permissions to run") || strings.HasSuffix(words, "command")):
+		return CommandDenied
+	case code == "noperm":
+		return KeyDenied
+	case strings.HasPrefix(words, "err command") && strings.HasSuffix(words, "not found"): // from ACL DRYRUN
+		return UnknownCommand
+	case code == "err" && slices.ContainsFunc(turnedOffPhrases, has) && !slices.ContainsFunc(circumstancePhrases, has):
+		return UnknownCommand
+	}
+	return OtherError
+}
+
+// replyError is how go-redis marks an error that a server has sent.
+type replyError interface {
+	error
+	RedisError()
+}
+
+// IsReply reports whether an error from go-redis is a server's answer, not a failure to get one.
+func IsReply(err error) bool {
+	_, ok := errors.AsType[replyError](err)
+	return ok
+}
+
+// KindOf is KindOfError for an error from go-redis. A failure to get an answer is an OtherError.
+func KindOf(err error) ErrorKind {
+	if err == nil {
+		return NoError
+	}
+	if reply, ok := errors.AsType[replyError](err); ok {
+		return KindOfError(reply.Error())
 	}
 	return OtherError
 }
@@ -64,6 +107,9 @@ func (k ErrorKind) Unavailable() bool { return k == UnknownCommand || k == Comma
 
 // Denied reports whether the user's ACL is the cause.
 func (k ErrorKind) Denied() bool { return k == CommandDenied || k == KeyDenied }
+
+// Forbidden reports whether this user cannot run the command on this key, whatever it holds.
+func (k ErrorKind) Forbidden() bool { return k == UnknownCommand || k.Denied() }
 
 // Rejected reports whether Redis turned the command down by the time it had
 // checked the ACL, and so before it looked at any data.

@@ -172,7 +172,7 @@ func (p *prober) mayUnlink(ctx context.Context, key []byte) bool {
 		}
 		unlink := command.Named(command.LazyDelete)
 		answers, err := queued.ask(ctx, unlink)
-		may = answers[unlink[0]] == allowed
+		may = !answers[unlink[0]].Unavailable()
 		return err
 	})
 	return may

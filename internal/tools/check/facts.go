@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // facts is what one server says about itself. Managed services withhold CONFIG, and ACLs may withhold INFO.
@@ -61,4 +61,4 @@ func gather(ctx context.Context, client *redis.Client) (*facts, error) {
 }
 
 // lost reports whether err is a failure to get an answer. An error reply is an answer.
-func lost(err error) bool { return err != nil && !topology.IsReply(err) }
+func lost(err error) bool { return err != nil && !resp.IsReply(err) }

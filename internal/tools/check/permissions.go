@@ -12,6 +12,7 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/listing"
 )
 
@@ -62,27 +63,6 @@ func standIn(spec *command.Spec) []any {
 	return args
 }
 
-// access is a server's answer to whether a user may run a command.
-type access int
-
-const (
-	allowed access = iota
-	denied
-	missing // renamed away, or newer than the server
-)
-
-// accessIn reads an error or ACL DRYRUN's reply. Redis checks the command before the key and before
-// anything else, so a complaint about the key, or MOVED or READONLY, means that the command is allowed.
-func accessIn(reply string) access {
-	switch {
-	case strings.Contains(reply, "permissions to run"):
-		return denied
-	case strings.HasPrefix(reply, "ERR unknown command"), strings.HasPrefix(reply, "ERR Command") && strings.HasSuffix(reply, "not found"):
-		return missing
-	}
-	return allowed
-}
-
 // trial asks about commands without running them.
 type trial struct {
 	client redis.Cmdable
@@ -104,7 +84,10 @@ func dryRun(client *redis.Client, user string) trial {
 	return trial{client: client, prefix: []any{"ACL", "DRYRUN", user}}
 }
 
-func (t trial) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spec]access, error) {
+// ask returns the kind of error that each command gets. Redis checks the command before the key
+// and before anything else, so a complaint about the key, or MOVED or READONLY, means that the
+// command is available.
+func (t trial) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spec]resp.ErrorKind, error) {
 	pipe := t.client.Pipeline()
 	asked := map[*command.Spec]*redis.Cmd{}
 	for _, spec := range specs {
@@ -113,15 +96,15 @@ func (t trial) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spe
 		}
 	}
 	_, _ = pipe.Exec(ctx) // each command has its own error
-	answers := map[*command.Spec]access{}
+	answers := map[*command.Spec]resp.ErrorKind{}
 	for spec, cmd := range asked {
-		reply, _ := cmd.Val().(string)
 		if err := cmd.Err(); lost(err) {
 			return nil, err
-		} else if err != nil {
-			reply = err.Error()
 		}
-		answers[spec] = accessIn(reply)
+		answers[spec] = resp.KindOf(cmd.Err())
+		if denial, _ := cmd.Val().(string); t.prefix != nil && cmd.Err() == nil && denial != "OK" {
+			answers[spec] = resp.KindOfError("NOPERM " + denial) // ACL DRYRUN gives it as a string, without the code
+		}
 	}
 	return answers, nil
 }
@@ -136,7 +119,7 @@ func (t trial) gaps(ctx context.Context, all []need) (deniedHelpers, missingHelp
 	if err != nil {
 		return nil, nil, err
 	}
-	unmet := slices.DeleteFunc(slices.Clone(all), func(n need) bool { return helperAccess[n.helper] == allowed })
+	unmet := slices.DeleteFunc(slices.Clone(all), func(n need) bool { return !helperAccess[n.helper].Unavailable() })
 	for _, n := range unmet {
 		guarded = append(guarded, n.guarded)
 	}
@@ -146,10 +129,10 @@ func (t trial) gaps(ctx context.Context, all []need) (deniedHelpers, missingHelp
 	}
 	for _, n := range unmet {
 		list := &deniedHelpers
-		if helperAccess[n.helper] == missing {
+		if helperAccess[n.helper] == resp.UnknownCommand {
 			list = &missingHelpers
 		}
-		if guardedAccess[n.guarded] == allowed && !slices.Contains(*list, n.helper.Name) {
+		if !guardedAccess[n.guarded].Unavailable() && !slices.Contains(*list, n.helper.Name) {
 			*list = append(*list, n.helper.Name)
 		}
 	}

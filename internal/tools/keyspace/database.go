@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // maxDatabases bounds the search for databases on a server that forbids INFO.
@@ -43,7 +44,7 @@ func (s *Servers) Databases(ctx context.Context, shard int, onReplica bool) ([]D
 	}
 	d := Database{Shard: shard, place: at, servers: s}
 	info, err := s.client(at).Info(ctx, "keyspace").Result()
-	if IsForbidden(err) {
+	if resp.KindOf(err).Forbidden() {
 		return d.searchDatabases(ctx)
 	}
 	if err != nil {
@@ -66,7 +67,7 @@ func (s *Servers) Databases(ctx context.Context, shard int, onReplica bool) ([]D
 func (s *Servers) inSync(ctx context.Context, replica address.Address) bool {
 	const state = 3 // in the reply of a replica to ROLE
 	role, err := s.client(place{addr: replica.Addr, db: replica.DB, replica: true}).Do(ctx, "ROLE").Slice()
-	return IsForbidden(err) || len(role) > state && role[state] == "connected"
+	return resp.KindOf(err).Forbidden() || len(role) > state && role[state] == "connected"
 }
 
 // searchDatabases tries each number until SELECT fails.
@@ -77,9 +78,9 @@ func (d Database) searchDatabases(ctx context.Context) (found []Database, err er
 		keys, cursor, err := d.servers.client(d.place).Scan(ctx, 0, "", 1).Result()
 		d.servers.release(d.place)
 		switch {
-		case d.db > own && (hasPrefix(err, "ERR") || IsForbidden(err)):
+		case d.db > own && (isGenericError(err) || resp.KindOf(err).Forbidden()):
 			return found, nil
-		case d.db < own && IsForbidden(err):
+		case d.db < own && resp.KindOf(err).Forbidden():
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", d.addr, err)
 		case len(keys) > 0 || cursor != 0:

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/listing"
 )
 
@@ -92,7 +93,7 @@ func (m *Measurer) Measure(ctx context.Context, send Sender, keys []string, rare
 		if r.Err == nil {
 			r.Err = cmp.Or(readTTL(asked[i].ttl, &r.Sample, now), readLength(asked[i].length, &r.Sample))
 		}
-		if hasPrefix(r.Err, "WRONGTYPE") || isRedirect(r.Err) {
+		if redis.HasErrorPrefix(r.Err, "WRONGTYPE") || isRedirect(r.Err) {
 			r.Err = ErrGone
 		}
 	}
@@ -115,7 +116,7 @@ func (m *Measurer) readOutline(q *questions, s *listing.Sample) error {
 	switch {
 	case errors.Is(err, redis.Nil):
 		return ErrGone
-	case IsForbidden(err), hasPrefix(err, "ERR"): // managed services have their own words for it
+	case resp.KindOf(err).Forbidden(), isGenericError(err): // managed services have their own words for it
 		m.noMemory.Store(true)
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/listing"
 )
 
@@ -155,7 +156,7 @@ func (sc *scan) record(d *Database, row int, results []Measurement) error {
 		case r.Err == nil:
 		case errors.Is(r.Err, ErrGone):
 			continue
-		case IsForbidden(r.Err):
+		case resp.KindOf(r.Err).Forbidden():
 			sc.refused, sc.refusal = sc.refused+1, cmp.Or(sc.refusal, r.Err)
 			continue
 		default:

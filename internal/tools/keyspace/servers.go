@@ -3,7 +3,6 @@ package keyspace
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -117,7 +117,7 @@ func to(client *redis.Client) Sender {
 		answered := false
 		for _, request := range requests {
 			cmdErr := request.Cmd.Err()
-			if cmdErr != nil && !IsReply(cmdErr) {
+			if cmdErr != nil && !resp.IsReply(cmdErr) {
 				return fmt.Errorf("%s: %w", client.Options().Addr, cmdErr)
 			}
 			answered = answered || cmdErr != nil
@@ -199,27 +199,11 @@ func (s *Servers) follow(ctx context.Context, addr string, db int, request Reque
 	return nil
 }
 
-// IsReply reports whether err is a server's answer rather than a failure to get one.
-func IsReply(err error) bool {
-	_, ok := errors.AsType[redis.Error](err)
-	return ok
+func isRedirect(err error) bool {
+	return redis.HasErrorPrefix(err, "MOVED ") || redis.HasErrorPrefix(err, "ASK ")
 }
 
-// IsForbidden reports whether err says that a command is denied, renamed or missing.
-func IsForbidden(err error) bool {
-	return hasPrefix(err, "NOPERM", "ERR unknown command", "ERR unknown subcommand", "ERR Unknown subcommand")
-}
-
-func isRedirect(err error) bool { return hasPrefix(err, "MOVED ", "ASK ") }
-
-func hasPrefix(err error, prefixes ...string) bool {
-	if err == nil || !IsReply(err) {
-		return false
-	}
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(err.Error(), prefix) {
-			return true
-		}
-	}
-	return false
+// isGenericError reports whether a server has answered with the code ERR, in whatever words.
+func isGenericError(err error) bool {
+	return resp.IsReply(err) && strings.HasPrefix(err.Error(), "ERR")
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/respguard/respguard/internal/tools/keyspace"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // method is how one type is taken apart.
@@ -168,7 +168,7 @@ func drainStream(ctx context.Context, r *removal) error {
 		}
 	}
 	// An empty stream still exists.
-	if err := r.do(ctx, "UNLINK", r.key).Err(); !keyspace.IsForbidden(err) {
+	if err := r.do(ctx, "UNLINK", r.key).Err(); !resp.KindOf(err).Forbidden() {
 		return err
 	}
 	return r.do(ctx, "DEL", r.key).Err()

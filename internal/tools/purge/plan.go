@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
 	"github.com/respguard/respguard/internal/tools/listing"
 	"github.com/respguard/respguard/internal/topology"
@@ -91,7 +92,7 @@ func NewPlan(ctx context.Context, servers *keyspace.Servers, targets []Target, s
 func (p *Plan) add(t Target, m keyspace.Measurement) error {
 	leftover := tombstoneForm.MatchString(t.Key)
 	switch {
-	case leftover && (errors.Is(m.Err, keyspace.ErrGone) || keyspace.IsForbidden(m.Err)):
+	case leftover && (errors.Is(m.Err, keyspace.ErrGone) || resp.KindOf(m.Err).Forbidden()):
 		// Most were only guesses, and a user confined to some keys has made none.
 	case errors.Is(m.Err, keyspace.ErrGone):
 		p.Skipped = append(p.Skipped, describe(t.DB, t.Key)+" does not exist")

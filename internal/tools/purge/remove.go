@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
 	"github.com/respguard/respguard/internal/tools/listing"
 )
@@ -55,7 +56,7 @@ func (p *Plan) Run(ctx context.Context, servers *keyspace.Servers, options Optio
 			fmt.Fprintf(options.Log, "Removed %s %s.\n", name, how)
 		case errors.Is(err, errGone):
 			fmt.Fprintf(options.Log, "Skipped %s: %v.\n", name, err)
-		case keyspace.IsReply(err) || errors.Is(err, errIndivisible) || errors.Is(err, errTombstoneBusy):
+		case resp.IsReply(err) || errors.Is(err, errIndivisible) || errors.Is(err, errTombstoneBusy):
 			failed++
 			fmt.Fprintf(options.Log, "Could not remove %s: %v\n", name, listing.Key(err.Error()))
 		default:
@@ -82,7 +83,7 @@ type removal struct {
 func (r *removal) remove(ctx context.Context) (how string, err error) {
 	method, divisible := methods[r.item.Type]
 	if !r.Gradual || !divisible {
-		if err := r.removeWith(ctx, "UNLINK"); !keyspace.IsForbidden(err) {
+		if err := r.removeWith(ctx, "UNLINK"); !resp.KindOf(err).Forbidden() {
 			return "with UNLINK", err
 		}
 	}
@@ -156,7 +157,7 @@ func (r *removal) bury(ctx context.Context, m method) error {
 	switch {
 	case redis.HasErrorPrefix(err, "no such key"):
 		return errGone
-	case redis.HasErrorPrefix(err, "TRYAGAIN"):
+	case resp.KindOf(err) == resp.TryAgain:
 		return fmt.Errorf("its slot is moving to another node: %w", err)
 	case err != nil:
 		return err
@@ -175,9 +176,9 @@ func (r *removal) rehearse(ctx context.Context, commands, key string) (refusal e
 			args = append(args, strings.ReplaceAll(arg, "$key", key))
 		}
 		switch err := r.do(ctx, args...).Err(); {
-		case keyspace.IsForbidden(err):
+		case resp.KindOf(err).Forbidden():
 			refusal = fmt.Errorf("removal in batches needs %s on keys named %s*: %w", args[0], tombstonePrefix, err)
-		case keyspace.IsReply(err): // such as "no such key"
+		case resp.IsReply(err): // such as "no such key"
 			return nil
 		default:
 			return err
@@ -196,7 +197,7 @@ func (r *removal) do(ctx context.Context, args ...any) *redis.Cmd {
 
 // try runs a command that the removal can do without.
 func (r *removal) try(ctx context.Context, args ...any) error {
-	if err := r.do(ctx, args...).Err(); !keyspace.IsReply(err) {
+	if err := r.do(ctx, args...).Err(); !resp.IsReply(err) {
 		return err
 	}
 	return nil
