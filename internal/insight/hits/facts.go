@@ -2,7 +2,11 @@ package hits
 
 import (
 	"cmp"
+	"errors"
+	"regexp"
 	"time"
+
+	"github.com/respguard/respguard/internal/redis/keysize"
 )
 
 // risesToGrow is how often a key must have grown, and never shrunk, to count
@@ -32,16 +36,8 @@ type sizeAt struct {
 	at   time.Time
 }
 
-// measurement is the result of a look-up.
-type measurement struct {
-	keyType string // "none" if there is no key
-	ttl     int64  // as PTTL gives it
-	length  int64  // bytes for a string, elements otherwise; -1 if not known
-	memory  int64  // Redis's estimate; 0 if not known
-	json    bool
-}
-
-func (m *measurement) missing() bool { return m.keyType == "none" || m.ttl == -2 }
+// jsonStart matches the first two bytes of a JSON object or array.
+var jsonStart = regexp.MustCompile(`^(\{["\s]|\[[-{\["\d\s])`)
 
 func (f *facts) isString() bool { return f.keyType == "string" }
 
@@ -66,32 +62,34 @@ func (f *facts) seeLargest(h *Hit) {
 	f.elements, f.bytes = max(h.Elements, f.elements), max(h.Bytes, f.bytes)
 }
 
-func (f *facts) measure(m *measurement, now time.Time) {
-	if m.missing() {
+// measure takes in the result of a look-up.
+func (f *facts) measure(m *keysize.Key, now time.Time) {
+	if errors.Is(m.Err, keysize.ErrGone) {
 		// The last size stays: it is why the key is listed.
 		f.gone, f.measured, f.shrank = true, false, true
 		return
 	}
-	if !f.measured || m.keyType != f.keyType {
+	if !f.measured || m.Type != f.keyType {
 		f.start, f.rises = sizeAt{}, 0
 		f.shrank = f.gone
 	}
-	f.keyType, f.measured, f.gone, f.json = m.keyType, true, false, m.json
+	f.keyType, f.json = m.Type, jsonStart.MatchString(m.Prefix)
+	f.measured, f.gone = true, false
 	f.expires = time.Time{}
-	if m.ttl >= 0 {
-		f.expires = time.UnixMilli(now.UnixMilli() + m.ttl) // a Duration ends at 292 years
+	if m.TTLMillis >= 0 {
+		f.expires = time.UnixMilli(now.UnixMilli() + m.TTLMillis) // a Duration ends at 292 years
 	}
 	switch {
-	case m.length < 0:
-		f.bytes = max(f.bytes, m.memory)
+	case m.Length == keysize.Unknown, m.Length == 0 && f.isString(): // a string that has just gone has length 0 too
+		f.bytes = max(f.bytes, m.Memory)
 		return
 	case f.isString():
-		f.elements, f.bytes = 0, m.length
-	case m.length < f.elements && m.memory > 0:
-		f.elements, f.bytes = m.length, m.memory
+		f.elements, f.bytes = 0, m.Length
+	case m.Length < f.elements && m.Memory > 0:
+		f.elements, f.bytes = m.Length, m.Memory
 	default:
 		// The estimate can be far too low; a reply that was seen cannot.
-		f.elements, f.bytes = m.length, max(f.bytes, m.memory)
+		f.elements, f.bytes = m.Length, max(f.bytes, m.Memory)
 	}
 	f.track(now)
 }

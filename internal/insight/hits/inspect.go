@@ -2,12 +2,14 @@ package hits
 
 import (
 	"context"
+	"errors"
 	"maps"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/respguard/respguard/internal/redis/keysize"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
@@ -46,12 +48,12 @@ func newInspector(options Options, probes *atomic.Uint64) (*inspector, error) {
 }
 
 // inspect returns what it could find out, and how long to rest before the next call.
-func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[subject]*measurement, rest time.Duration) {
-	found = map[subject]*measurement{}
+func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[subject]*keysize.Key, rest time.Duration) {
+	found = map[subject]*keysize.Key{}
 	var visits sync.WaitGroup
 	for at, keys := range in.locate(keys) {
 		visits.Go(func() {
-			var here map[subject]*measurement
+			var here map[subject]*keysize.Key
 			err := in.endpoint.Visit(ctx, at.node, func(ctx context.Context, client *redis.Client) (err error) {
 				here, err = in.measure(ctx, client, keys)
 				return err
@@ -87,92 +89,77 @@ func (in *inspector) locate(keys []subject) map[place][]subject {
 }
 
 // measure looks up keys that share a node and a database, in three round trips.
-func (in *inspector) measure(ctx context.Context, client *redis.Client, keys []subject) (map[subject]*measurement, error) {
+// It may return some keys along with the error that others got.
+func (in *inspector) measure(ctx context.Context, client *redis.Client, subjects []subject) (map[subject]*keysize.Key, error) {
 	conn := client.Conn() // never redials, which would lose the database
 	defer func() { _ = conn.Close() }()
-	if db := keys[0].db; db != 0 {
+	if db := subjects[0].db; db != 0 {
 		if err := conn.Select(ctx, db).Err(); err != nil {
 			return nil, err
 		}
 	}
-	in.keepIdleTimes(ctx, conn)
+	// From Redis 7.2 on, this stops the look-ups from making a key look recently used.
+	in.sendOptional(ctx, conn, []keysize.Request{{Cmd: redis.NewStatusCmd(ctx, "CLIENT", "NO-TOUCH", "ON")}})
+
+	names := make([]string, len(subjects))
+	for i, s := range subjects {
+		names[i] = s.name
+	}
+	keys := keysize.Keys(names)
+	// Neither sender fails: each command keeps its own error, and what was learned counts.
+	var firstErr error
+	required := func(ctx context.Context, requests []keysize.Request) error {
+		var sent []redis.Cmder
+		sent, firstErr = pipeline(ctx, conn, requests)
+		in.count(sent)
+		return nil
+	}
+	optional := func(ctx context.Context, requests []keysize.Request) error {
+		in.count(in.sendOptional(ctx, conn, requests))
+		return nil
+	}
+	_ = keysize.Ask(ctx, required, keys, func(*keysize.Key) keysize.Questions { return keysize.Type | keysize.TTL })
+	_ = keysize.Ask(ctx, optional, keys, func(*keysize.Key) keysize.Questions { return keysize.Length | keysize.Prefix })
+	_ = keysize.Ask(ctx, optional, keys, func(k *keysize.Key) keysize.Questions {
+		if memoryIsQuick(k.Kind(), k.Length) {
+			return keysize.Memory
+		}
+		return 0
+	})
+
+	found := map[subject]*keysize.Key{}
+	for i := range keys {
+		// After a failed login the commands have neither an answer nor an error.
+		if k := &keys[i]; k.Type != "" && (k.Err == nil || errors.Is(k.Err, keysize.ErrGone)) {
+			found[subjects[i]] = k
+		}
+	}
+	return found, firstErr
+}
+
+func pipeline(ctx context.Context, conn *redis.Conn, requests []keysize.Request) (sent []redis.Cmder, firstErr error) {
 	pipe := conn.Pipeline()
-	types, ttls := make([]*redis.StatusCmd, len(keys)), make([]*redis.Cmd, len(keys))
-	for i, key := range keys {
-		types[i], ttls[i] = pipe.Type(ctx, key.name), pipe.Do(ctx, "PTTL", key.name)
+	for _, request := range requests {
+		_ = pipe.Process(ctx, request.Cmd) // only queues
 	}
-	sent, err := pipe.Exec(ctx)
-	in.count(sent)
-
-	found := map[subject]*measurement{}
-	for i, key := range keys {
-		if ttl, ttlErr := ttls[i].Int64(); ttlErr == nil && types[i].Err() == nil {
-			found[key] = &measurement{keyType: types[i].Val(), ttl: ttl, length: -1}
-		}
-	}
-	in.askEach(ctx, pipe, found, in.askLength)
-	in.askEach(ctx, pipe, found, in.askMemory)
-	return found, err
+	return pipe.Exec(ctx)
 }
 
-// keepIdleTimes stops the look-ups from making a key look recently used, on the
-// servers that have a way: Redis 7.2 and later.
-func (in *inspector) keepIdleTimes(ctx context.Context, conn *redis.Conn) {
-	pipe := conn.Pipeline()
-	in.queue(ctx, pipe, "CLIENT", "NO-TOUCH", "ON")
-	sent, _ := pipe.Exec(ctx)
+var errLeftOut = errors.New("not sent, since Redis denied it a moment ago")
+
+// sendOptional sends the requests whose commands Redis has not denied lately, and returns those.
+func (in *inspector) sendOptional(ctx context.Context, conn *redis.Conn, requests []keysize.Request) []redis.Cmder {
+	var allowed []keysize.Request
+	for _, request := range requests {
+		if in.isLeftOut(request.Cmd.Name()) {
+			request.Cmd.SetErr(errLeftOut)
+		} else {
+			allowed = append(allowed, request)
+		}
+	}
+	sent, _ := pipeline(ctx, conn, allowed)
 	in.noteDenials(sent)
-}
-
-// A question queues commands about a key, and returns a function that puts their replies in m.
-type question func(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) (read func())
-
-// askEach asks about every key that exists, in one round trip.
-func (in *inspector) askEach(ctx context.Context, pipe redis.Pipeliner, found map[subject]*measurement, ask question) {
-	var reads []func()
-	for key, m := range found {
-		if !m.missing() {
-			reads = append(reads, ask(ctx, pipe, key.name, m))
-		}
-	}
-	sent, _ := pipe.Exec(ctx) // each command keeps its own error
-	in.count(sent)
-	in.noteDenials(sent)
-	for _, read := range reads {
-		read()
-	}
-}
-
-// queue adds a command to pipe, unless it has no name or was denied lately.
-func (in *inspector) queue(ctx context.Context, pipe redis.Pipeliner, name string, args ...any) *redis.Cmd {
-	if name == "" || in.isLeftOut(name) {
-		return redis.NewCmdResult(nil, redis.Nil)
-	}
-	return pipe.Do(ctx, append([]any{name}, args...)...)
-}
-
-func (in *inspector) askLength(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
-	t := command.ParseType([]byte(m.keyType))
-	length, start := in.queue(ctx, pipe, t.LengthCommand(), key), redis.NewCmdResult(nil, redis.Nil)
-	if t == command.String {
-		start = in.queue(ctx, pipe, "GETRANGE", key, 0, 1)
-	}
-	return func() {
-		// No collection is empty but a stream: any other has just gone.
-		if n, err := length.Int64(); err == nil && (n > 0 || t == command.Stream) {
-			m.length = n
-		}
-		text, _ := start.Text()
-		m.json = jsonStart.MatchString(text)
-	}
-}
-
-func (in *inspector) askMemory(ctx context.Context, pipe redis.Pipeliner, key string, m *measurement) func() {
-	if !memoryIsQuick(command.ParseType([]byte(m.keyType)), m.length) {
-		return func() {}
-	}
-	memory := in.queue(ctx, pipe, "MEMORY", "USAGE", key)
-	return func() { m.memory, _ = memory.Int64() }
+	return sent
 }
 
 // memoryIsQuick reports whether MEMORY USAGE ends with its five samples. On a
@@ -193,9 +180,6 @@ func (in *inspector) count(sent []redis.Cmder) {
 	}
 }
 
-// jsonStart matches the first two bytes of a JSON object or array.
-var jsonStart = regexp.MustCompile(`^(\{["\s]|\[[-{\["\d\s])`)
-
 func (in *inspector) isLeftOut(name string) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -207,7 +191,7 @@ func (in *inspector) noteDenials(sent []redis.Cmder) {
 	defer in.mu.Unlock()
 	for _, cmd := range sent {
 		if resp.KindOf(cmd.Err()).Rejected() {
-			in.denied[strings.ToUpper(cmd.Name())] = time.Now().Add(deniedRest)
+			in.denied[cmd.Name()] = time.Now().Add(deniedRest)
 		}
 	}
 }

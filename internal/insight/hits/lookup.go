@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/topology"
@@ -99,7 +101,7 @@ func (r *Recorder) mostWanted(now time.Time) (best *record, wanted bool) {
 	return best, wanted
 }
 
-func (r *Recorder) applyLookups(found map[subject]*measurement) {
+func (r *Recorder) applyLookups(found map[subject]*keysize.Key) {
 	r.locked(func(now time.Time) {
 		for key, m := range found {
 			r.eachRecord(key, func(rec *record) { rec.measure(m, now) })

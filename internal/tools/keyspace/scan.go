@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
@@ -154,7 +156,7 @@ func (sc *scan) record(d *Database, row int, results []Measurement) error {
 		r := &results[i]
 		switch {
 		case r.Err == nil:
-		case errors.Is(r.Err, ErrGone):
+		case errors.Is(r.Err, keysize.ErrGone):
 			continue
 		case resp.KindOf(r.Err).Forbidden():
 			sc.refused, sc.refusal = sc.refused+1, cmp.Or(sc.refusal, r.Err)

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/config"
@@ -149,7 +151,7 @@ func TestKeysThatChangeWhileMeasured(t *testing.T) {
 	server := redistest.Start(t)
 	script(t, server, `for _, k in ipairs({'deleted', 'replaced', 'kept'}) do redis.call('RPUSH', k, 'x') end`)
 	send, rounds := connect(t, server.Addr).Primaries(0), 0
-	meddle := func(ctx context.Context, requests []Request) error {
+	meddle := func(ctx context.Context, requests []keysize.Request) error {
 		if rounds++; rounds == 2 {
 			script(t, server, `redis.call('DEL', 'deleted'); redis.call('SET', 'replaced', 'x')`)
 		}
@@ -160,7 +162,7 @@ func TestKeysThatChangeWhileMeasured(t *testing.T) {
 		t.Fatal(err)
 	}
 	for i, r := range results {
-		if errors.Is(r.Err, ErrGone) != (i < 3) {
+		if errors.Is(r.Err, keysize.ErrGone) != (i < 3) {
 			t.Errorf("%s: %v", r.Key, r.Err)
 		}
 	}

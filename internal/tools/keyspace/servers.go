@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/config"
@@ -90,19 +92,9 @@ func (s *Servers) release(at place) {
 	}
 }
 
-// Request is a command and the key that decides where it goes.
-type Request struct {
-	Key string
-	Cmd redis.Cmder
-}
-
-// Sender runs requests. Its error is one of transport; what a server answers,
-// error or not, is left in each command.
-type Sender func(ctx context.Context, requests []Request) error
-
 // to returns a Sender that pipelines everything to one server.
-func to(client *redis.Client) Sender {
-	return func(ctx context.Context, requests []Request) error {
+func to(client *redis.Client) keysize.Sender {
+	return func(ctx context.Context, requests []keysize.Request) error {
 		if len(requests) == 0 {
 			return nil
 		}
@@ -131,9 +123,9 @@ func to(client *redis.Client) Sender {
 
 // Primaries returns a Sender that takes each request to the primary that holds
 // its key in db. It follows a Cluster's redirects, and repeats nothing else.
-func (s *Servers) Primaries(db int) Sender {
-	return func(ctx context.Context, requests []Request) error {
-		byOwner := map[string][]Request{}
+func (s *Servers) Primaries(db int) keysize.Sender {
+	return func(ctx context.Context, requests []keysize.Request) error {
+		byOwner := map[string][]keysize.Request{}
 		for _, request := range requests {
 			addr, err := s.owner(request.Key)
 			if err != nil {
@@ -169,7 +161,7 @@ func (s *Servers) owner(key string) (string, error) {
 	return s.Layout.Shards[shard].Primary.Addr, nil
 }
 
-func (s *Servers) follow(ctx context.Context, addr string, db int, request Request) error {
+func (s *Servers) follow(ctx context.Context, addr string, db int, request keysize.Request) error {
 	for range maxRedirects {
 		err := request.Cmd.Err()
 		if !isRedirect(err) {
@@ -181,9 +173,9 @@ func (s *Servers) follow(ctx context.Context, addr string, db int, request Reque
 		}
 		addr = redirect.Addr
 		request.Cmd.SetErr(nil)
-		again := []Request{request}
+		again := []keysize.Request{request}
 		if redirect.Ask {
-			again = []Request{{Cmd: redis.NewStatusCmd(ctx, "ASKING")}, request}
+			again = []keysize.Request{{Cmd: redis.NewStatusCmd(ctx, "ASKING")}, request}
 		} else {
 			s.mu.Lock()
 			s.moved[redirect.Slot] = addr

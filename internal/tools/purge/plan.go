@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
 	"github.com/respguard/respguard/internal/tools/listing"
@@ -92,9 +94,9 @@ func NewPlan(ctx context.Context, servers *keyspace.Servers, targets []Target, s
 func (p *Plan) add(t Target, m keyspace.Measurement) error {
 	leftover := tombstoneForm.MatchString(t.Key)
 	switch {
-	case leftover && (errors.Is(m.Err, keyspace.ErrGone) || resp.KindOf(m.Err).Forbidden()):
+	case leftover && (errors.Is(m.Err, keysize.ErrGone) || resp.KindOf(m.Err).Forbidden()):
 		// Most were only guesses, and a user confined to some keys has made none.
-	case errors.Is(m.Err, keyspace.ErrGone):
+	case errors.Is(m.Err, keysize.ErrGone):
 		p.Skipped = append(p.Skipped, describe(t.DB, t.Key)+" does not exist")
 	case m.Err != nil:
 		return fmt.Errorf("%s: %w", describe(t.DB, t.Key), m.Err)

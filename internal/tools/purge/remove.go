@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
+
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
@@ -73,7 +75,7 @@ func (p *Plan) Run(ctx context.Context, servers *keyspace.Servers, options Optio
 type removal struct {
 	Options
 	item     *Item
-	send     keyspace.Sender
+	send     keysize.Sender
 	limiter  *rate.Limiter
 	progress *listing.Progress
 	key      string // the name that it has now
@@ -206,7 +208,7 @@ func (r *removal) try(ctx context.Context, args ...any) error {
 func (r *removal) run(ctx context.Context, cmd redis.Cmder) {
 	err := ctx.Err()
 	if err == nil {
-		err = r.send(context.WithoutCancel(ctx), []keyspace.Request{{Key: r.key, Cmd: cmd}})
+		err = r.send(context.WithoutCancel(ctx), []keysize.Request{{Key: r.key, Cmd: cmd}})
 	}
 	if err != nil {
 		cmd.SetErr(err)
