@@ -14,20 +14,45 @@ import (
 // than its elements: in a table that has not shrunk, or in a stream's groups.
 func (t Type) CanOutgrowContent() bool { return t == Hash || t == Set || t == SortedSet || t == Stream }
 
+// sampleCommands names the read with which AppendSample takes some of a key's elements.
+var sampleCommands = map[Type]string{Hash: "HSCAN", Set: "SSCAN", SortedSet: "ZRANGE", Stream: "XRANGE"}
+
+// OptionalProbes names the commands that can refine the verdict on this one.
+// The rules work without them, by a key's length and memory alone.
+func (s *Spec) OptionalProbes() []string {
+	switch {
+	case s.Cost == nil:
+		return nil
+	case s.Cost.Class == Deletion:
+		return []string{"XINFO GROUPS"}
+	case s.Cost.Class != CostlyRead || !s.Type.CanOutgrowContent():
+		return nil
+	}
+	probes := []string{sampleCommands[s.Type]}
+	switch {
+	case s.Type == Hash:
+		probes = append(probes, "HKEYS", "HSTRLEN")
+	case s.Type == Stream:
+		probes = append(probes, "XINFO GROUPS")
+	case s.keys.fixed.last < 0 || s.keys.movable != nil: // it takes any number of keys
+		probes = append(probes, "EXISTS")
+	}
+	return probes
+}
+
 // AppendSample appends a request for about n elements of a key that has length
 // of them, and whose type CanOutgrowContent. The commands for random members
 // will not do, since they hunt for a long time in a table that is nearly empty.
 func (t Type) AppendSample(dst, key []byte, n, length int64) []byte {
+	name := []byte(sampleCommands[t])
 	switch t {
 	case SortedSet:
 		start := (length - n) / 2
-		return resp.AppendCommand(dst, []byte("ZRANGE"), key, number(start), number(start+n-1))
+		return resp.AppendCommand(dst, name, key, number(start), number(start+n-1))
 	case Stream:
-		return resp.AppendCommand(dst, []byte("XRANGE"), key, []byte("-"), []byte("+"), wordCount, number(n))
-	case Hash:
-		return resp.AppendCommand(dst, []byte("HSCAN"), key, number(0), wordCount, number(n))
+		return resp.AppendCommand(dst, name, key, []byte("-"), []byte("+"), wordCount, number(n))
 	default:
-		return resp.AppendCommand(dst, []byte("SSCAN"), key, number(0), wordCount, number(n))
+		return resp.AppendCommand(dst, name, key, number(0), wordCount, number(n))
 	}
 }
 

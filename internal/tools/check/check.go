@@ -22,8 +22,8 @@ import (
 
 const (
 	maxParallelNodes = 16
-	// minPatience is the least time for a visit, which asks more of a server than the proxy's own do.
-	minPatience = 10 * time.Second
+	// minVisitTimeout is the least time for a visit, which asks more of a server than the proxy's own do.
+	minVisitTimeout = 10 * time.Second
 )
 
 // discover finds the upstream's servers.
@@ -34,7 +34,7 @@ func discover(ctx context.Context, cfg *config.Config) (*topology.Endpoint, *top
 	}
 	layout, err := endpoint.Discover(ctx)
 	patient := *endpoint // a copy, since go-redis may still be redialling through the original
-	patient.Timeout = max(patient.Timeout, minPatience)
+	patient.Timeout = max(patient.Timeout, minVisitTimeout)
 	return &patient, layout, err
 }
 

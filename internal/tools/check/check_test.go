@@ -105,6 +105,21 @@ func TestRestrictedLogin(t *testing.T) {
 	expect(t, servers(t, cfg), "needs a password", "1 failure")
 }
 
+func TestOptionalProbesAreOnlyNoted(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	do(t, s, "ACL SETUSER app on >secret ~* +@all -xinfo -hkeys -hstrlen -hscan -sscan -zrange -xrange -exists")
+	cfg := configFor(s)
+	cfg.Upstream.Username, cfg.Upstream.Password = "app", "secret"
+	expect(t, servers(t, cfg), "user app may run the size probes", "note permissions user app lacks the optional probes",
+		"+xinfo|groups", "+hkeys", "+hstrlen", "+hscan", "+sscan", "+zrange", "+xrange", "+exists", "!warn permissions")
+	if s.AtLeast(7, 0) {
+		expect(t, servers(t, configFor(s)), "user app lacks the optional probes", "!user default lacks")
+	}
+	cfg.Rules.BigRead.Action, cfg.Rules.BigDel.Action = config.Off, config.Always
+	expect(t, servers(t, cfg), "!optional probes")
+}
+
 func TestRenamedCommandsAndLimits(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t, "--rename-command", "unlink", "", "--proto-max-bulk-len", "1mb", "--client-output-buffer-limit", "normal", "1mb", "0", "0")

@@ -166,7 +166,7 @@ func (p *prober) mayUnlink(ctx context.Context, key []byte) bool {
 			may = p.denialFor(ctx, client, command.LazyDelete, key) == ""
 			return nil
 		}
-		queued, err := beginTrial(ctx, client)
+		queued, err := beginPermissionTest(ctx, client)
 		if err != nil {
 			return err
 		}

@@ -17,16 +17,17 @@ import (
 )
 
 // timeForUsers is the share of a visit that may go to asking about other ACL users.
-const timeForUsers = minPatience / 2
+const timeForUsers = minVisitTimeout / 2
 
-// need says that to guard a client's command, the proxy runs another as that client's user.
-type need struct {
+// dependency says that to guard a client's command, the proxy runs another as that client's user.
+type dependency struct {
 	guarded, helper *command.Spec
 }
 
-// needs derives them from the command table, for the rules that are on.
-func needs(set config.Rules) []need {
-	var list []need
+// dependencies lists the commands that the rules cannot work without, from the command table, for
+// the rules that are on.
+func dependencies(set config.Rules) []dependency {
+	var list []dependency
 	for _, spec := range command.All() {
 		var helpers []string
 		switch {
@@ -43,15 +44,32 @@ func needs(set config.Rules) []need {
 		}
 		for _, name := range helpers {
 			if named := command.Named(name); len(named) > 0 {
-				list = append(list, need{spec, named[0]})
+				list = append(list, dependency{spec, named[0]})
 			}
 		}
 	}
 	return list
 }
 
-// standIn is a well-formed call of spec on a key that does not exist.
-func standIn(spec *command.Spec) []any {
+// optionalDependencies lists the probes that only refine a verdict, for the rules that are on.
+func optionalDependencies(set config.Rules) []dependency {
+	var list []dependency
+	for _, spec := range command.All() {
+		for _, name := range spec.OptionalProbes() {
+			isOn := set.BigRead.Action != config.Off && spec.Flags.Has(command.Read)
+			if spec.Cost.Class == command.Deletion {
+				isOn = set.BigDel.Action == config.Unlink || set.BigDel.Action == config.Log
+			}
+			if isOn {
+				list = append(list, dependency{spec, command.Named(name)[0]})
+			}
+		}
+	}
+	return list
+}
+
+// exampleCall is a well-formed call of spec on a key that does not exist.
+func exampleCall(spec *command.Spec) []any {
 	var args []any
 	for word := range strings.FieldsSeq(spec.Name) {
 		args = append(args, word)
@@ -63,36 +81,36 @@ func standIn(spec *command.Spec) []any {
 	return args
 }
 
-// trial asks about commands without running them.
-type trial struct {
+// permissionTest finds out whether a user may run commands, without running them.
+type permissionTest struct {
 	client redis.Cmdable
 	prefix []any // what comes before each command: ACL DRYRUN and a user, or nothing inside MULTI
 }
 
-// beginTrial asks as client's own user, and leaves its one connection inside MULTI, where commands are
+// beginPermissionTest asks as client's own user, and leaves its one connection inside MULTI, where commands are
 // checked but never run. If MULTI is denied they do run, on a key that does not exist.
-func beginTrial(ctx context.Context, client *redis.Client) (trial, error) {
+func beginPermissionTest(ctx context.Context, client *redis.Client) (permissionTest, error) {
 	conn := client.Conn() // client's own pipelines would use another connection
 	if err := conn.Do(ctx, "MULTI").Err(); lost(err) {
-		return trial{}, err
+		return permissionTest{}, err
 	}
-	return trial{client: conn}, nil
+	return permissionTest{client: conn}, nil
 }
 
 // dryRun asks about any user. It needs Redis 7 and an administrator's login.
-func dryRun(client *redis.Client, user string) trial {
-	return trial{client: client, prefix: []any{"ACL", "DRYRUN", user}}
+func dryRun(client *redis.Client, user string) permissionTest {
+	return permissionTest{client: client, prefix: []any{"ACL", "DRYRUN", user}}
 }
 
 // ask returns the kind of error that each command gets. Redis checks the command before the key
 // and before anything else, so a complaint about the key, or MOVED or READONLY, means that the
 // command is available.
-func (t trial) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spec]resp.ErrorKind, error) {
+func (t permissionTest) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spec]resp.ErrorKind, error) {
 	pipe := t.client.Pipeline()
 	asked := map[*command.Spec]*redis.Cmd{}
 	for _, spec := range specs {
 		if asked[spec] == nil {
-			asked[spec] = pipe.Do(ctx, slices.Concat(t.prefix, standIn(spec))...)
+			asked[spec] = pipe.Do(ctx, slices.Concat(t.prefix, exampleCall(spec))...)
 		}
 	}
 	_, _ = pipe.Exec(ctx) // each command has its own error
@@ -110,7 +128,7 @@ func (t trial) ask(ctx context.Context, specs []*command.Spec) (map[*command.Spe
 }
 
 // gaps returns the helpers that the user lacks although it may run a command that needs them.
-func (t trial) gaps(ctx context.Context, all []need) (deniedHelpers, missingHelpers []string, err error) {
+func (t permissionTest) gaps(ctx context.Context, all []dependency) (deniedHelpers, missingHelpers []string, err error) {
 	var helpers, guarded []*command.Spec
 	for _, n := range all {
 		helpers = append(helpers, n.helper)
@@ -119,7 +137,7 @@ func (t trial) gaps(ctx context.Context, all []need) (deniedHelpers, missingHelp
 	if err != nil {
 		return nil, nil, err
 	}
-	unmet := slices.DeleteFunc(slices.Clone(all), func(n need) bool { return !helperAccess[n.helper].Unavailable() })
+	unmet := slices.DeleteFunc(slices.Clone(all), func(n dependency) bool { return !helperAccess[n.helper].Unavailable() })
 	for _, n := range unmet {
 		guarded = append(guarded, n.guarded)
 	}
@@ -142,16 +160,16 @@ func (t trial) gaps(ctx context.Context, all []need) (deniedHelpers, missingHelp
 // permissions reports whether probes and UNLINK are permitted: for the check's own login always, and for
 // every other user where that login may ask. It leaves client inside MULTI, so it is the visit's last step.
 func (r *Report) permissions(ctx context.Context, client *redis.Client, cfg *config.Config) error {
-	all, own := needs(cfg.Rules), ownUser(cfg)
-	if len(all) == 0 {
+	all, optional, own := dependencies(cfg.Rules), optionalDependencies(cfg.Rules), ownUser(cfg)
+	if len(all)+len(optional) == 0 {
 		return nil
 	}
 	var others Report
-	if err := others.otherUsers(ctx, client, all, own); err != nil {
+	if err := others.otherUsers(ctx, client, all, optional, own); err != nil {
 		return err
 	}
 
-	queued, err := beginTrial(ctx, client)
+	queued, err := beginPermissionTest(ctx, client)
 	if err != nil {
 		return err
 	}
@@ -168,13 +186,16 @@ func (r *Report) permissions(ctx context.Context, client *redis.Client, cfg *con
 	} else if len(missingHelpers) == 0 {
 		r.add(OK, "permissions", "user %s may run the size probes and UNLINK, wherever its commands need them", own)
 	}
+	if err := r.noteOptionalProbes(ctx, queued, optional, own); err != nil {
+		return err
+	}
 	r.Findings = append(r.Findings, others.Findings...)
 	return nil
 }
 
 func ownUser(cfg *config.Config) string { return cmp.Or(cfg.Upstream.Username, "default") }
 
-func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all []need, own string) error {
+func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all, optional []dependency, own string) error {
 	users, err := client.ACLUsers(ctx).Result()
 	if users = slices.DeleteFunc(users, func(user string) bool { return user == own }); err == nil && len(users) > 0 {
 		err = client.Do(ctx, "ACL", "DRYRUN", own, "PING").Err()
@@ -202,6 +223,9 @@ func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all []nee
 		default:
 			fine++
 		}
+		if err := r.noteOptionalProbes(ctx, dryRun(client, user), optional, user); err != nil {
+			return err
+		}
 	}
 	if fine > 0 {
 		r.add(OK, "permissions", "nothing is missing for %s", listing.Count(fine, "other user"))
@@ -209,12 +233,26 @@ func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all []nee
 	return nil
 }
 
+// noteOptionalProbes lists the optional probes that a user may not run. The guards work without them, so it is no warning.
+func (r *Report) noteOptionalProbes(ctx context.Context, test permissionTest, optional []dependency, user string) error {
+	denied, _, err := test.gaps(ctx, optional)
+	if len(denied) > 0 {
+		r.add(Note, "permissions", "user %s lacks the optional probes %s: some keys are judged by their length and memory alone",
+			user, strings.Join(denied, ", ")).Fix = grantCommand(user, denied)
+	}
+	return err
+}
+
 func (r *Report) warnOfUser(user string, helpers []string) {
+	r.add(Warn, "permissions", "user %s may not run %s: %s", user, strings.Join(helpers, ", "), consequence(helpers)).Fix = grantCommand(user, helpers)
+}
+
+func grantCommand(user string, helpers []string) string {
 	fix := "ACL SETUSER " + user
 	for _, helper := range helpers {
 		fix += " +" + strings.ToLower(strings.ReplaceAll(helper, " ", "|"))
 	}
-	r.add(Warn, "permissions", "user %s may not run %s: %s", user, strings.Join(helpers, ", "), consequence(helpers)).Fix = fix
+	return fix
 }
 
 func consequence(helpers []string) string {
