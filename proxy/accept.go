@@ -18,21 +18,22 @@ import (
 const (
 	clientHandshakeLimit = 10 * time.Second
 	maxAcceptsPerEvent   = 128
-	// linkDescriptors are kept from clients, so that those already in can still reach Redis.
-	linkDescriptors = 32
+	// reservedForLinks is how many descriptors clients may not take, so that those already
+	// connected can still reach Redis.
+	reservedForLinks = 32
 )
 
-// Clients know this text from Redis.
+// tooManyClients is Redis's own wording, which client libraries recognise.
 const tooManyClients = "-ERR max number of clients reached"
 
 // acceptor takes new clients on the first loop, and deals them out to all loops.
 type acceptor struct {
 	server      *Server
 	loop        *loop
-	next        int
-	lastEvent   int
+	next        int // index of the loop that got the last client
+	lastEvent   int // loop.events at the last accept
 	descriptors int // the process's limit
-	reserve     int // closed to accept, and so refuse, a client when no descriptor is left
+	spareFD     int // closed when no descriptor is left, so that a client can be accepted and told so
 	warnings    rate.Sometimes
 }
 
@@ -42,20 +43,21 @@ func newAcceptor(server *Server) (*acceptor, error) {
 		return nil, err
 	}
 	a := &acceptor{server: server, loop: server.loops[0], descriptors: int(min(limit.Cur, 1<<30)), warnings: rate.Sometimes{Interval: time.Second}}
-	a.openReserve()
+	a.openSpareFD()
 	return a, nil
 }
 
-func (a *acceptor) openReserve() {
-	a.reserve, _ = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (a *acceptor) openSpareFD() {
+	a.spareFD, _ = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
-// acceptSome takes one client on a quiet loop, since asking for one that is not
-// there is costly, and more on a busy one, so that newcomers are not starved.
+// acceptSome accepts one client on a quiet loop, since an accept that finds nobody is a wasted
+// system call. On a busy loop it accepts more, in proportion to the events since the last call, so
+// that new clients are not starved.
 func (a *acceptor) acceptSome(l *listener) {
-	busy := a.loop.events - a.lastEvent
+	eventsSinceLast := a.loop.events - a.lastEvent
 	a.lastEvent = a.loop.events
-	for range min(1+busy/16, maxAcceptsPerEvent) {
+	for range min(1+eventsSinceLast/16, maxAcceptsPerEvent) {
 		if !a.acceptOne(l) {
 			return
 		}
@@ -63,22 +65,24 @@ func (a *acceptor) acceptSome(l *listener) {
 }
 
 func (a *acceptor) acceptOne(l *listener) bool {
-	if a.reserve < 0 { // another goroutine took its number; without it, a full table would spin the loop
-		a.openReserve()
+	// Another goroutine may have taken the spare's place. Without a spare, a client that
+	// cannot be accepted would stay in the listener's queue and wake the loop for ever.
+	if a.spareFD < 0 {
+		a.openSpareFD()
 	}
 	fd, from, err := gnetsocket.Accept(l.attachment.FD)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-		_ = unix.Close(a.reserve)
+		_ = unix.Close(a.spareFD)
 		if fd, _, err = gnetsocket.Accept(l.attachment.FD); err == nil {
 			a.refuse(fd, "out_of_descriptors", " (respguard is out of file descriptors)")
 		}
-		a.openReserve()
+		a.openSpareFD()
 		return false
 	}
 	switch {
 	case err != nil:
 		return false
-	case fd >= a.descriptors-min(linkDescriptors, a.descriptors/4):
+	case fd >= a.descriptors-min(reservedForLinks, a.descriptors/4):
 		a.refuse(fd, "out_of_descriptors", " (respguard is out of file descriptors)")
 	case a.server.clients.Load() >= int64(a.server.process.Config().Limits.MaxClients):
 		a.refuse(fd, "max_clients", "")
@@ -110,6 +114,7 @@ func (a *acceptor) admit(fd int, peer netip.AddrPort) {
 	}
 }
 
+// secure does a client's TLS handshake, which blocks, and then hands the client to its loop.
 func (a *acceptor) secure(home *loop, fd int, peer netip.AddrPort) {
 	file, deadline := os.NewFile(uintptr(fd), "client"), time.Now().Add(clientHandshakeLimit)
 	_ = file.SetDeadline(deadline)
@@ -144,10 +149,11 @@ func (l *loop) serve(fd int, peer netip.AddrPort, layer *tlsLayer) {
 	s.handler = &preambleFilter{Handler: l.hub.Open(s), socket: s}
 }
 
-// closeListener accepts the clients that have already connected, which closing would reset.
+// closeListener first accepts the clients in the listener's queue, since closing it would reset
+// their connections.
 func (a *acceptor) closeListener(l *listener) {
 	for a.acceptOne(l) { // the condition does the work
 	}
-	a.loop.pollees[l.attachment.FD] = nil
+	a.loop.handlers[l.attachment.FD] = nil
 	_ = unix.Close(l.attachment.FD)
 }

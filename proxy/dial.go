@@ -15,8 +15,8 @@ import (
 	"github.com/respguard/respguard/proxy/transport"
 )
 
-// linkKeepAlive notices a dead server under a blocked call or a subscription,
-// which have no time limit of their own.
+// linkKeepAlive lets TCP detect a dead server under a blocking call or a subscription, which have
+// no reply timeout.
 var linkKeepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
 
 func (l *loop) Dial(node topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
@@ -72,7 +72,8 @@ func (s *Server) connect(node topology.Node) (fd int, peer netip.AddrPort, layer
 	return fd, peer, layer, err
 }
 
-// explainLookUp adds the cause that the resolver hides when it cannot open its files or sockets.
+// explainLookUp adds the real cause to a DNS error when the process is out of descriptors. The
+// resolver hides that cause.
 func explainLookUp(err error) error {
 	if _, lookUpFailed := errors.AsType[*net.DNSError](err); !lookUpFailed {
 		return err

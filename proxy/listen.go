@@ -55,8 +55,8 @@ func listenTCP(addr string, share bool) (*listener, error) {
 		gnetsocket.SetKeepAlive(fd, true, clientKeepAliveIdle, clientKeepAliveInterval, clientKeepAliveCount))
 }
 
-// listenUnix binds beside path and renames the socket into place, so that path
-// always leads to a listener. takeover.Decide has found that what is there may go.
+// listenUnix binds beside path and renames the socket into place, so that path always leads to a
+// listener. takeover.Decide has already checked that any socket at path may be replaced.
 func listenUnix(path string) (*listener, error) {
 	temporary := path + "." + strconv.Itoa(os.Getpid())
 	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: temporary, Net: "unix"})
@@ -75,8 +75,8 @@ func listenUnix(path string) (*listener, error) {
 	return l, err
 }
 
-// turnAway stops new connections from arriving. Those that have arrived can still be accepted.
-func (l *listener) turnAway() {
+// stopNewConnections stops new connections from arriving. Those that have arrived can still be accepted.
+func (l *listener) stopNewConnections() {
 	if l.file == nil {
 		ignoreNewConnections(l.attachment.FD)
 		return

@@ -22,8 +22,8 @@ const (
 	busyGap = 10 * time.Millisecond
 )
 
-// pollee is a descriptor's owner.
-type pollee interface {
+// eventHandler receives the poller's events for one descriptor.
+type eventHandler interface {
 	onEvent(event netpoll.IOEvent, flags netpoll.IOFlags)
 }
 
@@ -33,28 +33,28 @@ type pollee interface {
 // It drives gnet's poller, not gnet's Engine, which cannot pause a socket, keep
 // a half-closed one, report a drained one or survive running out of descriptors.
 type loop struct {
-	server  *Server
-	poller  *netpoll.Poller
-	hub     *session.Hub
-	pollees []pollee // by descriptor
-	buffers buffer.Pool
-	now     time.Time
-	events  int // counts events, to tell how busy the loop is
-	busy    bool
-	dozer   dozer
-	pipe    relayPipe
-	names   map[topology.Node]resolution
+	server   *Server
+	poller   *netpoll.Poller
+	hub      *session.Hub
+	handlers []eventHandler // by descriptor
+	buffers  buffer.Pool
+	now      time.Time
+	events   int  // counts events, to tell how busy the loop is
+	busy     bool // the next event is expected soon, so the loop waits in rawWaiter
+	waiter   rawWaiter
+	pipe     relayPipe
+	names    map[topology.Node]resolution
 
-	plain, cipher []byte // the read buffers of all sockets
-	pieces        [][]byte
-	loan          loan
+	plain, cipher []byte   // the read buffers of all sockets
+	pieces        [][]byte // scratch space for writev
+	zeroCopy      zeroCopyWrite
 
 	clientsToFlush []*socket // after this event
 	linksToFlush   []*socket // after this batch of events
 	toRead         []*socket // after this batch of events
 	endOfBatch     queue.Func
 	endQueued      bool
-	nextRound      doorbell
+	nextRound      selfPipe // brings the loop back for the sockets left in toRead
 }
 
 func newLoop(server *Server) (*loop, error) {
@@ -68,7 +68,7 @@ func newLoop(server *Server) (*loop, error) {
 		l.finishBatch()
 		return nil
 	}
-	if err := errors.Join(l.dozer.open(poller), l.nextRound.open(l)); err != nil {
+	if err := errors.Join(l.waiter.open(poller), l.nextRound.open(l)); err != nil {
 		return nil, errors.Join(fmt.Errorf("open an event loop: %w", err), poller.Close())
 	}
 	return l, nil
@@ -76,7 +76,7 @@ func newLoop(server *Server) (*loop, error) {
 
 func (l *loop) close() {
 	_ = l.poller.Close()
-	l.dozer.close()
+	l.waiter.close()
 	l.pipe.close()
 	l.nextRound.close()
 }
@@ -91,20 +91,21 @@ func (l *loop) run() error {
 // stop closes every socket and ends run.
 func (l *loop) stop() {
 	_ = l.poller.Trigger(queue.HighPriority, func(any) error {
-		for _, p := range l.pollees {
+		for _, p := range l.handlers {
 			if s, ok := p.(*socket); ok {
 				s.release()
 			}
 		}
 		return gneterrors.ErrEngineShutdown
 	}, nil)
-	l.dozer.rouse()
+	l.waiter.wake()
 }
 
 func (l *loop) Now() time.Time { return l.now }
 
 func (l *loop) Post(task func()) {
-	// The pollers close only after the last Post, so a late timer cannot write to a reused descriptor.
+	// The lock keeps the poller open during this call. Otherwise a timer that fires
+	// after shutdown could write to a descriptor that has been reused.
 	l.server.running.RLock()
 	defer l.server.running.RUnlock()
 	if l.server.stopped {
@@ -116,11 +117,11 @@ func (l *loop) Post(task func()) {
 		l.finishEvent()
 		return nil
 	}, nil)
-	l.dozer.rouse()
+	l.waiter.wake()
 }
 
 func (l *loop) runTask(task func()) {
-	defer func() { l.report(recover()) }()
+	defer func() { l.logPanic(recover()) }()
 	task()
 }
 
@@ -128,33 +129,36 @@ func (l *loop) After(delay time.Duration, task func()) {
 	time.AfterFunc(delay, func() { l.Post(task) })
 }
 
-// report logs a recovered panic, if there was one.
-func (l *loop) report(recovered any) bool {
+// logPanic logs a recovered panic, if there was one.
+func (l *loop) logPanic(recovered any) bool {
 	if recovered != nil {
 		l.server.log.Error("panic", zap.Any("cause", recovered), zap.Stack("stack"))
 	}
 	return recovered != nil
 }
 
-func (l *loop) watch(attachment *netpoll.PollAttachment, p pollee, edgeTriggered bool) error {
+func (l *loop) watch(attachment *netpoll.PollAttachment, p eventHandler, edgeTriggered bool) error {
 	if err := l.poller.AddRead(attachment, edgeTriggered); err != nil {
 		return err
 	}
-	if missing := attachment.FD + 1 - len(l.pollees); missing > 0 {
-		l.pollees = append(l.pollees, make([]pollee, missing)...)
+	if missing := attachment.FD + 1 - len(l.handlers); missing > 0 {
+		l.handlers = append(l.handlers, make([]eventHandler, missing)...)
 	}
-	l.pollees[attachment.FD] = p
+	l.handlers[attachment.FD] = p
 	return nil
 }
 
 func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
-	// An event may outlive its descriptor. Its new owner then finds nothing to read.
-	if p := l.pollees[fd]; p != nil {
+	// The descriptor may have been closed and reused since the event was reported.
+	// That is harmless: its new owner finds nothing to read.
+	if p := l.handlers[fd]; p != nil {
 		now := time.Now()
-		l.now, l.busy = now, canDoze && now.Sub(l.now) < busyGap
+		l.busy = l.waiter.enabled && now.Sub(l.now) < busyGap
+		l.now = now
 		l.events++
 		p.onEvent(event, flags)
-		if l.finishEvent(); l.busy {
+		l.finishEvent()
+		if l.busy {
 			l.queueEndOfBatch()
 		}
 	}
@@ -163,8 +167,10 @@ func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) err
 
 // finishEvent lets the sessions that the event woke run, and writes to each client once.
 func (l *loop) finishEvent() {
-	for l.hub.Settle(); len(l.clientsToFlush) > 0; l.hub.Settle() {
+	l.hub.Settle()
+	for len(l.clientsToFlush) > 0 {
 		flushAll(&l.clientsToFlush)
+		l.hub.Settle()
 	}
 }
 
@@ -175,8 +181,8 @@ func (l *loop) queueEndOfBatch() {
 	}
 }
 
-// finishBatch writes to each link once, and gives another turn to the sockets
-// that had more than one read's worth.
+// finishBatch runs after each batch of events. It reads again from the sockets that had more input
+// than one read takes, and then writes to each link once.
 func (l *loop) finishBatch() {
 	l.now = time.Now()
 	turns := len(l.toRead)
@@ -195,16 +201,17 @@ func (l *loop) finishBatch() {
 	}
 	l.endQueued = false
 	if len(l.toRead) > 0 {
-		l.nextRound.ring()
+		l.nextRound.notify()
 	} else if l.busy {
-		l.dozer.doze()
+		l.waiter.wait()
 	}
 }
 
 func flushAll(sockets *[]*socket) {
 	for i := 0; i < len(*sockets); i++ { //nolint:intrange // flushing may add more
 		s := (*sockets)[i]
-		(*sockets)[i], s.flushQueued = nil, false
+		(*sockets)[i] = nil
+		s.flushQueued = false
 		s.flush()
 	}
 	*sockets = (*sockets)[:0]

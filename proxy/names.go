@@ -9,10 +9,11 @@ import (
 	"github.com/respguard/respguard/internal/topology"
 )
 
-// moveInterval bounds the churn under a name that gives a different address at each lookup.
+// moveInterval is the least time between two checks of a name's addresses. Without it, a name that
+// resolves differently each time would have its links replaced at every dial.
 const moveInterval = time.Second
 
-// resolution is where a node's name last led one loop.
+// resolution is the address that a node's name last resolved to on one loop.
 type resolution struct {
 	addr    netip.Addr
 	checked time.Time // when the loop's links were last compared with the name's addresses
@@ -34,7 +35,8 @@ func (s *Server) lookUp(node topology.Node) []netip.Addr {
 	return addrs
 }
 
-// followName notes where a dial has led. current is nil unless that was somewhere new.
+// followName records the address that a dial has reached, and tells the hub if the name has moved.
+// current lists all the name's addresses, and is nil unless the dial reached a new one.
 func (l *loop) followName(node topology.Node, dialled netip.Addr, current []netip.Addr) {
 	switch last := l.names[node]; {
 	case !last.addr.IsValid():

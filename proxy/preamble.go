@@ -18,14 +18,15 @@ import (
 type preamble uint8
 
 const (
-	// partialPreamble takes more bytes to tell.
+	// partialPreamble means that more bytes are needed to tell.
 	partialPreamble preamble = iota
 	noPreamble
 	proxyHeader
 	takeoverQuestion
 )
 
-// No part of a signature holds a request that Redis would answer, so waiting for the rest delays no reply.
+// signatures are the first bytes of each preamble. No prefix of one is a request that Redis would
+// answer, so waiting for the rest of a signature never delays a reply.
 var signatures = []struct {
 	start string
 	is    preamble
@@ -115,13 +116,15 @@ type peekedFile struct {
 
 func (f peekedFile) Read(p []byte) (int, error) { return f.input.Read(p) }
 
-// awaitPreamble blocks, so it runs off the loop. It leaves a read error for the handshake to meet again.
+// awaitPreamble reads a TLS client's first bytes. It blocks, so it runs off the loop. It ignores a
+// read error, which the handshake will get too.
 func awaitPreamble(file *os.File, fd int, peer netip.AddrPort) (preamble, peekedFile) {
 	first, found := make([]byte, 0, len(takeover.Question)), partialPreamble
 	for found == partialPreamble {
 		n, err := file.Read(first[len(first):cap(first)])
 		first = first[:len(first)+n]
-		if found = readPreamble(first, fd, peer); err != nil {
+		found = readPreamble(first, fd, peer)
+		if err != nil {
 			found = noPreamble
 		}
 	}

@@ -5,7 +5,7 @@ import "golang.org/x/sys/unix"
 const (
 	// minRelayBytes is the size from which more system calls cost less than two copies.
 	minRelayBytes = 96 << 10
-	// relayPieceBytes is how much of a value is left to gather in the kernel before the loop is woken for it.
+	// relayPieceBytes is how much of a value the kernel collects before it wakes the loop.
 	relayPieceBytes = 512 << 10
 	pipeBytes       = 1 << 20
 )
@@ -14,51 +14,61 @@ const (
 // to another socket within the kernel, with no copy.
 type relaying struct {
 	on bool
-	// lead: the last value was relayed, so the next may well be.
-	lead bool
-	// gathering is the socket's SO_RCVLOWAT, or 0. It never exceeds what is sure to come.
-	gathering int
+	// lastWasRelayed suggests that the next value is large too, so only a little is read to find
+	// its start.
+	lastWasRelayed bool
+	// lowWater is the socket's SO_RCVLOWAT, or 0. It never exceeds the bytes that are sure to
+	// come, or the socket would never be reported readable.
+	lowWater int
 }
 
-// destination returns where the next n bytes may go unseen.
+// destination returns the socket that the next n bytes may be spliced to without being parsed, or
+// nil.
 func (s *socket) destination() (to *socket, n int) {
 	if s.handler == nil {
 		return nil, 0
 	}
 	conn, n := s.handler.Relay()
-	if to, _ = conn.(*socket); to == nil || to.tls != nil {
+	to, _ = conn.(*socket)
+	if to == nil || to.tls != nil {
 		return nil, 0
 	}
 	return to, n
 }
 
-// planRelay follows each read.
-func (s *socket) planRelay() {
+// updateRelay runs after each read. It turns relaying on or off, and sets how many bytes the
+// kernel collects before the next event.
+func (s *socket) updateRelay() {
 	to, n := s.destination()
 	r := &s.relaying
-	if r.on = n >= minRelayBytes || r.on && n > 0; !r.on {
+	starts, continues := n >= minRelayBytes, r.on && n > 0
+	r.on = starts || continues
+	if !r.on {
 		n = 0
 	} else if to.out.Len() > 0 {
-		to.moreFollows = n > relayPieceBytes/8 // a last small piece might be long in coming
+		to.moreFollows = n > relayPieceBytes/8 // do not hold bytes back for a small last piece, which may be slow to come
 	}
 	piece := min(n, relayPieceBytes)
-	if !s.peer.IsValid() || s.reads == released { // a Unix socket wakes its reader regardless
+	if !s.peer.IsValid() || s.reads == released { // a Unix socket ignores SO_RCVLOWAT
 		return
 	}
-	if piece != r.gathering {
-		r.gathering = piece
+	if piece != r.lowWater {
+		r.lowWater = piece
 		_ = unix.SetsockoptInt(s.attachment.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, max(piece, 1))
 	} else if !r.on {
 		return
 	}
-	// Counting bytes would not do: with its window closed, a socket gets no more of them, and no event.
+	// Ask the kernel whether the socket is readable now. Comparing its bytes with the low-water mark
+	// would not do: once its receive window is full it gets no more bytes, and so no further event.
 	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(s.attachment.FD), Events: unix.POLLIN}}, 0)
-	if s.mayRead = ready > 0 || err != nil; s.mayRead {
+	s.mayRead = ready > 0 || err != nil
+	if s.mayRead {
 		s.queueRead()
 	}
 }
 
-// relay reports whether it has moved anything. If not, an ordinary read follows, which also finds any error.
+// relay splices input to its destination, and reports whether it has moved anything. If not, the
+// caller does an ordinary read, which also finds any error.
 func (s *socket) relay() bool {
 	to, n := s.destination()
 	if to == nil {
@@ -71,13 +81,14 @@ func (s *socket) relay() bool {
 	if to.writes != writable || to.out.Len() > 0 {
 		return false
 	}
-	if n = s.loop.pipe.move(s, to, n); n == 0 {
+	n = s.loop.pipe.move(s, to, n)
+	if n == 0 {
 		return false
 	}
-	s.relaying.lead = true
+	s.relaying.lastWasRelayed = true
 	s.queueRead()
 	s.handler.OnRelayed(n)
-	s.planRelay()
+	s.updateRelay()
 	return true
 }
 
@@ -102,7 +113,8 @@ func (p *relayPipe) close() {
 	}
 }
 
-// move takes up to n bytes from one socket. What the other has no room for goes to its queue.
+// move splices up to n bytes from one socket to another, and returns their number. Bytes that the
+// destination has no room for are copied to its queue.
 func (p *relayPipe) move(from, to *socket, n int) int {
 	if !p.open() {
 		return 0

@@ -24,7 +24,7 @@ import (
 	"github.com/respguard/respguard/proxy/session"
 )
 
-// handshakeGrace lets connections that are being made reach a closing listener's queue.
+// handshakeGrace is how long a closing listener waits for TCP handshakes that are under way.
 const handshakeGrace = 20 * time.Millisecond
 
 // ErrShuttingDown is why a server that has begun to drain is not ready.
@@ -38,7 +38,7 @@ type Server struct {
 	loops                  []*loop
 	listeners              []*listener
 	acceptor               *acceptor
-	janitor                janitor
+	memory                 memoryReleaser
 	proxyHeaderWarnings    rate.Sometimes
 
 	// clients counts client sockets, those in a TLS handshake too.
@@ -46,7 +46,7 @@ type Server struct {
 	draining atomic.Bool
 	drained  chan struct{}
 
-	running sync.RWMutex
+	running sync.RWMutex // read-locked by each Post, so that the pollers do not close under it
 	stopped bool
 	done    chan struct{}
 }
@@ -71,17 +71,18 @@ func Listen(options session.Options, plan takeover.Plan) (_ *Server, err error) 
 		}
 	}
 
-	if canDoze {
-		runtime.GOMAXPROCS(config.CPUs + cfg.Threads)
-	}
-	options.Tidied = s.janitor.returnMemory
+	options.Tidied = s.memory.release
 	s.process = session.NewProcess(options)
 	for range max(cfg.Threads, 1) {
 		l, err := newLoop(s)
 		if err != nil {
 			return nil, err
 		}
-		l.hub, s.loops = s.process.NewHub(l, &l.buffers), append(s.loops, l)
+		l.hub = s.process.NewHub(l, &l.buffers)
+		s.loops = append(s.loops, l)
+	}
+	if s.loops[0].waiter.enabled {
+		runtime.GOMAXPROCS(config.CPUs + cfg.Threads) // a loop keeps its processor while it waits
 	}
 	if s.acceptor, err = newAcceptor(s); err != nil {
 		return nil, err
@@ -91,7 +92,8 @@ func Listen(options session.Options, plan takeover.Plan) (_ *Server, err error) 
 		if err != nil {
 			return nil, err
 		}
-		l.acceptor, s.listeners = s.acceptor, append(s.listeners, l)
+		l.acceptor = s.acceptor
+		s.listeners = append(s.listeners, l)
 		if err := s.acceptor.loop.watch(&l.attachment, l, false); err != nil {
 			return nil, err
 		}
@@ -161,7 +163,7 @@ func (s *Server) drain() {
 	s.log.Info("shutting down", zap.Int64("clients", s.clients.Load()), zap.Duration("limit", limit))
 
 	for _, l := range s.listeners {
-		l.turnAway()
+		l.stopNewConnections()
 	}
 	closed := make(chan struct{})
 	s.acceptor.loop.After(handshakeGrace, func() {
@@ -193,7 +195,7 @@ func (s *Server) clientLeft() {
 
 func (s *Server) closeListeners() {
 	for _, l := range s.listeners {
-		l.turnAway()
+		l.stopNewConnections()
 		_ = unix.Close(l.attachment.FD)
 	}
 }
@@ -207,6 +209,6 @@ func (s *Server) release() {
 		l.close()
 	}
 	if s.acceptor != nil {
-		_ = unix.Close(s.acceptor.reserve)
+		_ = unix.Close(s.acceptor.spareFD)
 	}
 }

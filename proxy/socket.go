@@ -19,12 +19,14 @@ const (
 	directWriteBytes = 16 << 10
 	// sendTurnBytes is how much one socket sends before the others get a turn.
 	sendTurnBytes = 2 << 20
-	// relayLeadBytes is how much is read, and so copied, to find the start of a value that may be relayed.
-	relayLeadBytes = 4 << 10
+	// relayPeekBytes is the size of a read that is expected to find the start of a value that can
+	// be relayed. It is small, since whatever is read has to be copied.
+	relayPeekBytes = 4 << 10
 	// lingerTime is how long a closed client's input is read and dropped. Closing
 	// over unread input would reset the connection and lose the last replies.
 	lingerTime = 2 * time.Second
-	// quietTime is the silence after which a client has no input on its way.
+	// quietTime is the silence after which a client is taken to have no input on its way, so that
+	// it can be closed without lingering.
 	quietTime = 500 * time.Millisecond
 )
 
@@ -48,13 +50,13 @@ const (
 type writeState uint8
 
 const (
-	writable     writeState = iota
-	waitsForRoom            // the poller will say when the kernel takes more
+	writable       writeState = iota
+	waitingForRoom            // the poller will say when the kernel takes more
 	writeEnded
 )
 
-// socket is a transport.Conn on a non-blocking descriptor. It is edge-triggered,
-// so pausing is no more than not reading.
+// socket is a transport.Conn on a non-blocking descriptor. Its events are edge-triggered, so it
+// pauses simply by not reading.
 type socket struct {
 	loop       *loop
 	attachment netpoll.PollAttachment
@@ -65,16 +67,16 @@ type socket struct {
 	lastEvent  time.Time
 	relaying   relaying
 
-	side        side
-	reads       readState
-	writes      writeState
-	mayRead     bool // the kernel may hold input that no further event will announce
-	hungUp      bool // the input ends after what the kernel holds
-	halfClosing bool
-	backedUp    bool // the handler is owed an OnDrained
-	moreFollows bool // what is queued is the start of a value that is being relayed
-	readQueued  bool
-	flushQueued bool
+	side           side
+	reads          readState
+	writes         writeState
+	mayRead        bool // the kernel may hold input that no further event will announce
+	hungUp         bool // the input ends after what the kernel holds
+	halfClosing    bool // CloseWrite was called, and takes effect once the output is sent
+	wantsOnDrained bool // Buffered has returned more than 0, so the handler may be waiting for OnDrained
+	moreFollows    bool // the queued bytes start a value that is being relayed, so they are sent with MSG_MORE
+	readQueued     bool
+	flushQueued    bool
 }
 
 // adopt puts fd on the loop, or closes it. The caller sets the handler.
@@ -95,17 +97,18 @@ func (l *loop) adopt(fd int, side side, peer netip.AddrPort, tls *tlsLayer) (*so
 func (s *socket) onEvent(event netpoll.IOEvent, flags netpoll.IOFlags) {
 	hungUp := isHangUp(event, flags)
 	s.lastEvent = s.loop.now
-	if s.writes == waitsForRoom && (hungUp || netpoll.IsWriteEvent(event)) {
+	if s.writes == waitingForRoom && (hungUp || netpoll.IsWriteEvent(event)) {
 		s.send()
 	}
 	if hungUp || netpoll.IsReadEvent(event) {
-		s.mayRead, s.hungUp = true, s.hungUp || hungUp
+		s.mayRead = true
+		s.hungUp = s.hungUp || hungUp
 		s.read()
 	}
 }
 
 func (s *socket) recoverHandler() {
-	if s.loop.report(recover()) && s.handler != nil {
+	if s.loop.logPanic(recover()) && s.handler != nil {
 		s.handler.OnPanic()
 	}
 }
@@ -122,8 +125,8 @@ func (s *socket) read() {
 		into = s.loop.cipherBuffer()
 	case s.relaying.on && s.relay():
 		return
-	case s.relaying.lead:
-		into = into[:relayLeadBytes]
+	case s.relaying.lastWasRelayed:
+		into = into[:relayPeekBytes]
 	}
 	n, err := receive(s.attachment.FD, into)
 	switch {
@@ -145,8 +148,8 @@ func (s *socket) read() {
 		}
 	case n > 0:
 		s.deliver(into[:n])
-		s.relaying.lead = false
-		s.planRelay()
+		s.relaying.lastWasRelayed = false
+		s.updateRelay()
 	}
 	switch {
 	case err == nil || s.reads == released:
@@ -159,8 +162,8 @@ func (s *socket) read() {
 }
 
 func (s *socket) deliver(input []byte) {
-	s.loop.loan.input = input
-	defer s.loop.loan.end()
+	s.loop.zeroCopy.input = input
+	defer s.loop.zeroCopy.end()
 	s.handler.OnData(input)
 }
 
@@ -191,10 +194,10 @@ func (s *socket) Write(p []byte) {
 	case s.tls != nil:
 		s.tls.write(p)
 		s.queueFlush()
-	case s.loop.loan.extend(s, p):
+	case s.loop.zeroCopy.extend(s, p):
 	case len(p) < directWriteBytes || s.out.Len() > 0:
 		s.enqueue(p)
-	case !s.loop.loan.begin(s, p):
+	case !s.loop.zeroCopy.begin(s, p):
 		s.writeDirectly(p)
 	}
 }
@@ -208,14 +211,14 @@ func (s *socket) Transfer(q *buffer.Queue) {
 	case s.tls != nil:
 		q.MoveTo(pool, &s.tls.pending)
 	default:
-		s.loop.loan.repay()
+		s.loop.zeroCopy.flush()
 		q.MoveTo(pool, &s.out)
 	}
 	s.queueFlush()
 }
 
 func (s *socket) writeDirectly(p []byte) {
-	// An error leaves n at 0, and comes again in send.
+	// After an error n is 0, so all of p is queued, and send meets the error again and handles it.
 	if n, _ := transmit(s.attachment.FD, p); n < len(p) {
 		s.enqueue(p[n:])
 	}
@@ -240,14 +243,14 @@ func (s *socket) queueFlush() {
 	}
 }
 
-// Buffered also promises the handler an OnDrained if the answer is not 0, since
-// it may now be waiting for one.
+// Buffered returns the bytes not yet sent. If there are any, it also arranges a call of OnDrained,
+// since the handler may now wait for one.
 func (s *socket) Buffered() int {
-	n := s.out.Len() + s.loop.loan.owedTo(s)
+	n := s.out.Len() + s.loop.zeroCopy.pendingFor(s)
 	if s.tls != nil {
 		n += s.tls.pending.Len()
 	}
-	s.backedUp = s.backedUp || n > 0
+	s.wantsOnDrained = s.wantsOnDrained || n > 0
 	return n
 }
 
@@ -262,7 +265,8 @@ func (s *socket) send() {
 	l := s.loop
 	var err error
 	sent := 0
-	for s.encryptMore(); s.out.Len() > 0 && err == nil && sent < sendTurnBytes; s.encryptMore() {
+	s.encryptMore()
+	for s.out.Len() > 0 && err == nil && sent < sendTurnBytes {
 		var n int
 		if first := s.out.First(); len(first) == s.out.Len() {
 			n, err = transmitSome(s.attachment.FD, first, s.moreFollows)
@@ -272,6 +276,7 @@ func (s *socket) send() {
 		}
 		s.out.Discard(&l.buffers, n)
 		sent += n
+		s.encryptMore()
 	}
 	s.moreFollows = false
 
@@ -279,32 +284,37 @@ func (s *socket) send() {
 	case errors.Is(err, unix.EAGAIN):
 		err = nil
 		if s.writes == writable {
-			s.writes, err = waitsForRoom, l.poller.ModReadWrite(&s.attachment, true)
+			s.writes = waitingForRoom
+			err = l.poller.ModReadWrite(&s.attachment, true)
 		}
 	case err == nil && s.out.Len() > 0:
-		// Asking again makes the poller report a socket that has room already.
-		s.writes, err = waitsForRoom, l.poller.ModReadWrite(&s.attachment, true)
-	case err == nil && s.writes == waitsForRoom:
-		s.writes, err = writable, l.poller.ModRead(&s.attachment, true)
+		// Its turn is over. Registering again makes the poller report it at once, since it still has room.
+		s.writes = waitingForRoom
+		err = l.poller.ModReadWrite(&s.attachment, true)
+	case err == nil && s.writes == waitingForRoom:
+		s.writes = writable
+		err = l.poller.ModRead(&s.attachment, true)
 	}
 	if err != nil || s.halfClosing && s.out.Len() == 0 {
 		s.endWrites()
 	}
-	if s.backedUp && s.handler != nil {
+	if s.wantsOnDrained && s.handler != nil {
 		defer s.recoverHandler()
-		s.backedUp = s.out.Len() > 0
+		s.wantsOnDrained = s.out.Len() > 0
 		s.handler.OnDrained()
 	}
 }
 
-// encryptMore keeps a little ahead of the kernel, so that a large write is not encrypted in one go.
+// encryptMore encrypts only about one buffer ahead of what the kernel has taken, so that a large
+// write does not hold up the loop.
 func (s *socket) encryptMore() {
 	for s.tls != nil && s.tls.pending.Len() > 0 && s.out.Len() < readBytes {
 		s.tls.encryptFirst()
 	}
 }
 
-// endWrites leaves the input alone: commands that arrived whole still run.
+// endWrites drops the output and half-closes the socket. Reading goes on, so commands that have
+// arrived whole still run.
 func (s *socket) endWrites() {
 	if s.writes != writeEnded {
 		_ = unix.Shutdown(s.attachment.FD, unix.SHUT_WR)
@@ -340,7 +350,8 @@ func (s *socket) Close() {
 		s.tls.closeWrite()
 		s.send()
 	}
-	if s.side == linkSide || s.reads == readEnded || !s.mayRead && s.loop.now.Sub(s.lastEvent) > quietTime {
+	isQuiet := !s.mayRead && s.loop.now.Sub(s.lastEvent) > quietTime
+	if s.side == linkSide || s.reads == readEnded || isQuiet {
 		s.release()
 		return
 	}
@@ -356,7 +367,7 @@ func (s *socket) release() {
 	}
 	s.reads, s.handler = released, nil
 	s.dropOutput()
-	s.loop.pollees[s.attachment.FD] = nil
+	s.loop.handlers[s.attachment.FD] = nil
 	_ = unix.Close(s.attachment.FD) // which also takes it off the poller
 	if s.side == clientSide {
 		s.loop.server.clientLeft()

@@ -17,7 +17,8 @@ func transmitPieces(fd int, pieces [][]byte) (int, error) {
 	return max(n, 0), err
 }
 
-// skipPacingOnLoopback must come before the connection is made, which is when pacing starts.
+// skipPacingOnLoopback is a Control function for a dialer or listener, since pacing is chosen when
+// a connection is made.
 func skipPacingOnLoopback(_, address string, raw syscall.RawConn) error {
 	if at, _ := netip.ParseAddrPort(address); !at.Addr().IsLoopback() {
 		return nil

@@ -39,12 +39,12 @@ func limitUnacknowledged(fd int, limit time.Duration) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
 }
 
-// skipPacing is for a loopback socket, which has no path to be gentle on. Where
-// the host's default is BBR, its timers cost more than moving a large value does.
+// skipPacing switches a loopback socket to a congestion control that does not pace. Where the
+// host's default is BBR, its timers cost more than moving a large value does.
 func skipPacing(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }
 
-// ignoreNewConnections makes a listener drop SYN packets. A connection that
-// would have been reset when it closes tries again, and finds its successor.
+// ignoreNewConnections makes a listener drop SYN packets. Clients then retry and reach the process
+// that takes over, instead of being reset when this listener closes.
 func ignoreNewConnections(fd int) {
 	const tcpFlagsOffset, syn = 13, 0x02
 	program := []unix.SockFilter{

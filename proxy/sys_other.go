@@ -23,25 +23,23 @@ func isHangUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return netpoll.IsErrorEvent(event, flags)
 }
 
-// Only Linux has the means for the rest.
+// What follows needs Linux, and does nothing elsewhere.
 
-const canDoze = false
+type rawWaiter struct{ enabled bool }
 
-type dozer struct{}
-
-func (*dozer) open(*netpoll.Poller) error { return nil }
-func (*dozer) close()                     {}
-func (*dozer) doze()                      {}
-func (*dozer) rouse()                     {}
+func (*rawWaiter) open(any) error { return nil }
+func (*rawWaiter) close()         {}
+func (*rawWaiter) wait()          {}
+func (*rawWaiter) wake()          {}
 
 type relayPipe struct{}
 
 func (*relayPipe) close() {}
 
-type relaying struct{ on, lead bool }
+type relaying struct{ on, lastWasRelayed bool }
 
-func (*socket) planRelay()  {}
-func (*socket) relay() bool { return false }
+func (*socket) updateRelay() {}
+func (*socket) relay() bool  { return false }
 
 func limitUnacknowledged(int, time.Duration) {}
 

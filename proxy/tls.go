@@ -11,7 +11,8 @@ import (
 	"github.com/respguard/respguard/proxy/buffer"
 )
 
-// errNoInput is temporary, so crypto/tls keeps its place and can be called again.
+// errNoInput tells crypto/tls that no more bytes have arrived. It is a temporary error, so
+// crypto/tls keeps its state and can be called again later.
 var errNoInput = os.ErrDeadlineExceeded
 
 // tlsLayer runs crypto/tls on a loop's socket. The handshake, which must be
@@ -46,7 +47,7 @@ func handshake(raw handshaker, role func(net.Conn, *tls.Config) *tls.Conn, confi
 		_ = raw.Close()
 		return -1, nil, err
 	}
-	// A certificate is asked for only when it is also verified.
+	// The proxy asks for a certificate only when it also verifies it, so any that is here is valid.
 	layer.certified = len(layer.conn.ConnectionState().PeerCertificates) > 0
 	fd, err := detach(raw)
 	return fd, layer, err
@@ -101,7 +102,8 @@ func (t *tlsLayer) encryptFirst() {
 
 func (t *tlsLayer) encryptPending() { t.pending.Drain(&t.records.socket.loop.buffers, t.encrypt) }
 
-// encrypt can fail only after an alert, which decrypt has reported.
+// encrypt ignores the error: a write fails only after a TLS alert, which decrypt has already
+// reported.
 func (t *tlsLayer) encrypt(p []byte) { _, _ = t.conn.Write(p) }
 
 func (t *tlsLayer) closeWrite() {

@@ -27,7 +27,7 @@ func (in *Input) Write(pool *Pool, data []byte) {
 }
 
 func (in *Input) extendFront(pool *Pool, data []byte) {
-	// Moving down only when half is dead keeps the copying linear.
+	// Compact only once at least half of the slice has been discarded, which keeps the copying linear.
 	if len(data) > cap(in.front)-len(in.front) && in.taken >= len(in.Front()) {
 		in.front, in.taken = in.front[:copy(in.front, in.Front())], 0
 	}

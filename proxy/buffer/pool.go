@@ -10,8 +10,8 @@ const (
 	largestShift  = 20 // larger slices are not reused
 	maxSpareBytes = 32 << 20
 
-	// MaxReusedBytes is the capacity above which a slice that is put back is left
-	// to the garbage collector, so that others may still share it.
+	// MaxReusedBytes is the largest capacity that the pool reuses. A larger slice is left to the
+	// garbage collector, so others may go on reading it after Put.
 	MaxReusedBytes = 1 << largestShift
 )
 
@@ -22,10 +22,10 @@ type Pool struct {
 	inUse      int
 }
 
-// InUse is the capacity of the slices that have not been put back, and what has been charged.
+// InUse is the capacity of the slices that have not been put back, plus what Charge has added.
 func (p *Pool) InUse() int { return p.inUse }
 
-// Charge counts memory from elsewhere as in use, or with a negative n no longer.
+// Charge adds n bytes that were allocated elsewhere to InUse. A negative n takes them off again.
 func (p *Pool) Charge(n int) { p.inUse += n }
 
 // Adopt treats a slice of more than MaxReusedBytes as if Append had returned it.

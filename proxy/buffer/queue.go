@@ -7,14 +7,16 @@ import (
 
 const (
 	chunkBytes = 64 << 10
-	// sharedChunkBytes cuts a shared slice, so that no one write to a socket takes long.
+	// sharedChunkBytes is the size of the chunks that Share makes, so that no single write to a
+	// socket takes long.
 	sharedChunkBytes = 256 << 10
 )
 
 // Queue is a FIFO of bytes in chunks, so that it never copies much to grow.
 // The zero value is empty.
 type Queue struct {
-	// full holds the chunks before tail. One longer than chunkBytes is shared, and not the pool's.
+	// full holds the chunks before tail. A chunk longer than chunkBytes came from Share, and does
+	// not go back to the pool.
 	full  [][]byte
 	tail  []byte
 	taken int // bytes discarded from the first chunk

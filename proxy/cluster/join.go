@@ -11,17 +11,17 @@ import (
 	"github.com/respguard/respguard/proxy/buffer"
 )
 
-// Joiner makes the reply to a request that Split has divided. It keeps the
-// parts' replies once, as they arrive, and gives the joined reply out in steps.
+// Joiner builds the reply to a request that Split has divided. It stores the parts' replies as
+// they arrive, and writes the joined reply in steps, without a second copy.
 type Joiner struct {
 	spread  command.Spread
 	partOf  []uint16 // by key
 	replies []partReply
 	store   buffer.Queue
 
-	// whole is the reply if it is not a list of the parts' items, or else that list's header.
+	// whole is written first: the entire reply, or the array header if the parts' items follow.
 	whole   []byte
-	key     int // the next whose item is to be written
+	key     int // index of the key whose item is written next
 	scanner resp.ReplyScanner
 }
 
@@ -122,8 +122,8 @@ func (j *Joiner) Finish() (succeeded bool) {
 	return mergeable
 }
 
-// WriteSome gives write about most bytes of the reply, after Finish. It returns
-// their number, and whether the reply has ended.
+// WriteSome passes the next piece of the reply to write, stopping once it has written most bytes
+// or more. It returns their number, and whether the reply has ended. Finish must have been called.
 func (j *Joiner) WriteSome(write func([]byte), most int) (n int, ended bool) {
 	if j.whole != nil {
 		write(j.whole)

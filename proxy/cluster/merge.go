@@ -123,8 +123,8 @@ func mergeColumns(replies [][]byte, combine func(a, b int64) int64) []byte {
 	return dst
 }
 
-// anyAnswer returns the most telling reply. Among answers it picks at random, or
-// RANDOMKEY would only ever see the first shard.
+// anyAnswer prefers a value to an error, and an error to a null. Among values it picks at random,
+// or RANDOMKEY would only ever see the first shard.
 func anyAnswer(replies [][]byte) []byte {
 	var failure []byte
 	start := rand.N(len(replies))

@@ -46,10 +46,9 @@ func unpackCursor(cursor uint64, nodes int) (nodeCursor uint64, node int) {
 	return indexField>>width<<lowBits | cursor>>proxyBits, node
 }
 
-// ScanRequest turns a client's SCAN into one for the primary with the index
-// that it returns, or else gives the error reply. If a primary has joined or left
-// since the cursor was made, the walk starts again, which repeats keys as SCAN
-// may, where going on would miss some.
+// ScanRequest rewrites a client's SCAN for one primary, and returns that primary's index, or else
+// an error reply. If a primary has joined or left since the cursor was made, the scan starts
+// again. That repeats keys, which SCAN allows, where going on would miss some.
 func ScanRequest(args [][]byte, nodes int) (node int, request, errorReply []byte) {
 	if nodes == 1 || len(args) < 2 { // Redis rejects the latter
 		return 0, resp.AppendCommand(nil, args...), nil

@@ -41,8 +41,9 @@ type Conn interface {
 type Handler interface {
 	// OnData delivers bytes that are valid only during the call.
 	OnData(p []byte)
-	// Relay says that the next n bytes, if n is not 0, would only be written to
-	// another Conn. Any of them may then go there unseen, reported by OnRelayed.
+	// Relay says that the handler would only forward the next n bytes to another Conn. The socket
+	// may then move any of them there itself, and reports that with OnRelayed. n is 0 if the
+	// handler has to see the next bytes.
 	Relay() (to Conn, n int)
 	OnRelayed(n int)
 	// OnEnd says that nothing more will be read. The socket stays open for writing.

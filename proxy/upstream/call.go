@@ -26,12 +26,12 @@ type Call struct {
 	Sink Sink
 	// Caller tells one client's calls from another's.
 	Caller uint64
-	// Replies is the number still to come.
+	// Replies is the number of replies still to come.
 	Replies int
 	Kind    CallKind
-	// OneByOne ends each OnReply at the end of a reply, at the latest.
+	// OneByOne limits each call of OnReply to the bytes of one reply.
 	OneByOne bool
-	// NoteAll has the scanner describe every reply.
+	// NoteAll has the scanner fill in its Shape for every reply, not only for big ones and errors.
 	NoteAll bool
 	// ReadIntegers says that some of its replies are the lengths of keys.
 	ReadIntegers bool
@@ -54,16 +54,17 @@ type Confirmation struct {
 
 // Sink receives a call's replies.
 type Sink interface {
-	// OnReply delivers reply bytes, in which ended replies end. Call.Replies has
-	// been lowered already. Neither p nor scanner's notes outlive the call.
+	// OnReply delivers reply bytes. ended is how many replies end within p, and has already been
+	// subtracted from Call.Replies. p and the scanner's fields are valid only during the call.
 	OnReply(p []byte, ended int, scanner *resp.ReplyScanner)
 	// OnLost says that the link has closed, so the outcome is unknown.
 	OnLost()
 }
 
-// Relayer is a Sink that may need no more of a reply than to pass it on.
+// Relayer is a Sink that may only forward a reply, so that the kernel can move the bytes from
+// socket to socket.
 type Relayer interface {
-	// Destination is where its bytes go next, unchanged and at once, or nil.
+	// Destination is the socket to which the next bytes would be written unchanged, or nil.
 	Destination() transport.Conn
 	// OnRelayed counts bytes that have gone there. An OnReply without bytes follows.
 	OnRelayed(n int)
@@ -91,10 +92,10 @@ type ignoredReply struct{}
 func (ignoredReply) OnReply([]byte, int, *resp.ReplyScanner) {}
 func (ignoredReply) OnLost()                                 {}
 
-// Tenant is the one client of a borrowed link.
+// Tenant is the client of a borrowed link, which the metrics and docs call a dedicated link.
 type Tenant interface {
-	// OnPush delivers bytes that answer no call: a push, a line of MONITOR, or
-	// anything in a tunnel. ended says that other bytes may follow them.
+	// OnPush delivers bytes that answer no call: a push, a line of MONITOR, or anything in a
+	// tunnel. ended says that p completes a frame, so that a reply may be written after it.
 	OnPush(p []byte, ended bool)
 	// OnConfirmation delivers the push that confirms a change of subscription.
 	OnConfirmation(frame resp.Value, kind command.ChannelKind)
@@ -105,8 +106,9 @@ type Tenant interface {
 
 	// Connected reports whether the client is still there.
 	Connected() bool
-	// LastActive is when Redis would have last seen the client do anything, on a connection of its own.
+	// LastActive is when the client last did something that Redis counts against its idle timeout.
 	LastActive() time.Time
-	// AllowsKeepAlive reports whether a request of the proxy's own would now leave the link's state alone.
+	// AllowsKeepAlive reports whether the proxy can now send a request of its own without
+	// disturbing the client's state on the link.
 	AllowsKeepAlive() bool
 }

@@ -15,7 +15,7 @@ const closedLinkTime = 2 * time.Second
 type Connection struct {
 	Node topology.Node
 	ID   int64
-	// Addr stands in for ID where Redis has told none, as it does not before a login.
+	// Addr identifies the link instead if ID is not known, as before a login.
 	Addr string
 }
 
@@ -39,7 +39,8 @@ func (l *Link) NoteHello(hello resp.Value) {
 	}
 }
 
-// Opening reports whether a link to node, begun by the given time, may yet learn its id.
+// Opening reports whether a link to node that was dialled no later than begunBy does not know its
+// client id yet.
 func (p *Pool) Opening(node topology.Node, begunBy time.Time) bool {
 	for link := range p.links {
 		loggingIn := link.group.Kind == Verifier && link.use == Borrowed && link.Server.ClientID == 0
@@ -60,9 +61,11 @@ func (p *Pool) ClosedSince(since time.Time) (connections []Connection) {
 	return connections
 }
 
-// rememberClosed needs the link's socket to be open still.
+// rememberClosed must be called before the socket is closed, since it may need the socket's
+// address.
 func (p *Pool) rememberClosed(link *Link) {
 	now := p.loop.Now()
 	p.closed = append(p.closed, closedLink{link.Connection(), now})
-	p.closed = p.closed[slices.IndexFunc(p.closed, func(c closedLink) bool { return now.Sub(c.at) <= closedLinkTime }):]
+	firstRecent := slices.IndexFunc(p.closed, func(c closedLink) bool { return now.Sub(c.at) <= closedLinkTime })
+	p.closed = p.closed[firstRecent:]
 }

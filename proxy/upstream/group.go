@@ -15,32 +15,33 @@ type Lane uint8
 const (
 	// PlainLane carries every shareable command but scripts.
 	PlainLane Lane = iota
-	// ScriptLane carries scripts. Behind a stuck one, a command would wait in
-	// silence where a connection of its own would have been told BUSY.
+	// ScriptLane carries scripts. They have their own link because a command queued behind a stuck
+	// script would get no reply, where Redis answers BUSY on any other connection.
 	ScriptLane
 )
 
 // Group is the links of all clients on one loop that have the same identity.
 type Group struct {
 	Identity
-	// Denials and Permissions remember, briefly, what Redis said that this user may run.
+	// Denials and Permissions briefly cache Redis's answers about what this user may run.
 	Denials     rules.Denials
 	Permissions Permissions
 
-	pool    *Pool
-	nodes   map[topology.Node]*nodeLinks
-	indexed []*nodeLinks // by index in the pool's map, filled on demand
-	members int
-	links   int
-	left    time.Time // when the last member left
-	active  time.Time // when a member last joined, sent something or was blocked
+	pool       *Pool
+	nodes      map[topology.Node]*nodeLinks
+	indexed    []*nodeLinks // by index in the pool's map, filled on demand
+	members    int
+	links      int
+	emptySince time.Time // when the last member left
+	active     time.Time // when a member last joined, sent something or was blocked
 
-	// lostAt and lostID describe a shared link that the server closed, until its successor shows why.
+	// lostAt and lostID describe a shared link that the server closed. They are kept until the
+	// next link shows whether the server restarted or the user was killed.
 	lostAt time.Time
 	lostID int64
 }
 
-// Permissions holds the times until which answers about a user stand.
+// Permissions holds cached answers about a user, each as the time at which it expires.
 type Permissions struct {
 	NeedsPassword time.Time
 }
@@ -55,8 +56,8 @@ type nodeLinks struct {
 // Join adds a member, which keeps the group's shared links open.
 func (g *Group) Join() {
 	g.members++
-	g.anchor()
-	if link := g.anchorLink(); link != nil { // it may be about to reach Redis's idle timeout
+	g.openRevocationLink()
+	if link := g.revocationLink(); link != nil { // it may be about to reach Redis's idle timeout
 		g.NoteActivity(g.pool.loop.Now())
 		link.keepAlive(g.active)
 	}
@@ -67,34 +68,37 @@ func (g *Group) Members() int { return g.members }
 
 // Leave undoes Join.
 func (g *Group) Leave() {
-	if g.members--; g.members == 0 {
-		g.left = g.pool.loop.Now()
-		g.pool.emptied()
+	g.members--
+	if g.members == 0 {
+		g.emptySince = g.pool.loop.Now()
+		g.pool.onGroupEmptied()
 	}
 }
 
 // revocable reports whether Redis can end this login by closing its connections.
 func (g *Group) revocable() bool { return g.Kind == Authenticated && g.User != DefaultUser }
 
-// anchor keeps a link open for a named user's idle clients, since its closing
-// is the only news that the user has been deleted.
-func (g *Group) anchor() {
-	if node := g.anchorNode(); node >= 0 {
+// openRevocationLink keeps a link open for a named user even while its clients are idle. Redis
+// closes a user's connections when the user is deleted or killed, and that is the proxy's only way
+// to find out.
+func (g *Group) openRevocationLink() {
+	if node := g.revocationNode(); node >= 0 {
 		g.Shared(node, PlainLane)
 	}
 }
 
-// anchorNode is an index in the pool's map, or -1 if the group needs or can have no anchor.
-func (g *Group) anchorNode() int {
+// revocationNode is the index in the pool's map of the node for that link, or -1 if the group
+// needs none or no node is known.
+func (g *Group) revocationNode() int {
 	if g.members == 0 || !g.revocable() || !g.pool.settings.Sharing {
 		return -1
 	}
 	return g.pool.AnyNode()
 }
 
-// anchorLink returns the link that anchor keeps open, or nil.
-func (g *Group) anchorLink() *Link {
-	if node := g.anchorNode(); node >= 0 {
+// revocationLink returns the link that anchor keeps open, or nil.
+func (g *Group) revocationLink() *Link {
+	if node := g.revocationNode(); node >= 0 {
 		return g.at(g.pool.routes.Nodes[node]).shared[PlainLane]
 	}
 	return nil
@@ -109,7 +113,8 @@ func (g *Group) at(node topology.Node) *nodeLinks {
 	return links
 }
 
-// Shared returns the shared link to the node with this index in the pool's map. It may still be on its way.
+// Shared returns the shared link to the node with this index in the pool's map. It may still be
+// connecting.
 func (g *Group) Shared(node int, lane Lane) *Link {
 	if g.indexed == nil {
 		g.indexed = make([]*nodeLinks, len(g.pool.routes.Nodes))
@@ -130,62 +135,69 @@ func (g *Group) share(links *nodeLinks, lane Lane) *Link {
 	var link *Link
 	if i := slices.IndexFunc(links.retired, (*Link).reusable); i >= 0 {
 		link = links.retired[i]
-		link.unlist()
+		link.removeFromGroupLists()
 	} else {
 		link = g.takeSpare(links)
 	}
 	if link.Ready() {
 		link.SetName("")
 	}
-	link.use, link.lane, link.lastBorrower, links.shared[lane] = Shared, lane, nil, link
+	link.use, link.lane, link.lastBorrower = Shared, lane, nil
+	links.shared[lane] = link
 	return link
 }
 
-// Borrow takes a link for one client, until Return. It may still be on its way.
-// Without a tenant, a push is an error.
+// Borrow dedicates a link to one client, until Return. It may still be connecting. If tenant is
+// nil, a push closes the link.
 func (g *Group) Borrow(node topology.Node, tenant Tenant) *Link {
 	link := g.takeSpare(g.at(node))
 	link.use, link.tenant = Borrowed, tenant
 	return link
 }
 
-// Fresh is Borrow for a connection that Redis has not yet seen.
+// Fresh is Borrow, but always opens a new connection.
 func (g *Group) Fresh(node topology.Node) *Link {
 	link := g.pool.open(g, node)
 	link.use = Borrowed
 	return link
 }
 
-// Reborrow takes back a retired link that only the caller keeps, if it can.
+// Reborrow dedicates a retired link to the caller again, and reports whether it could. The caller
+// must be the only one who has called Keep on it.
 func (g *Group) Reborrow(link *Link, tenant Tenant) bool {
-	if link.group != g || link.use != Retired || link.keepers != 1 || !link.reusable() {
+	if link.group != g || link.use != Retired || link.holds != 1 || !link.reusable() {
 		return false
 	}
-	link.unlist()
+	link.removeFromGroupLists()
 	link.use, link.tenant = Borrowed, tenant
 	return true
 }
 
-// TakeShared is Borrow for the shared link. It returns nil if anyone but the caller,
-// who keeps the given links, has a reply to come on it or keeps it.
+// TakeShared turns the shared link into a dedicated one. kept lists the links on which the caller
+// has called Keep. It returns nil if another client waits for a reply on the link, or has called
+// Keep on it.
 func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, tenant Tenant) *Link {
 	link := g.at(node).shared[PlainLane]
-	if link == nil || !link.Ready() || !link.onlyAwaitedBy(caller) || link.keepers > 1 || link.keepers == 1 && !slices.Contains(kept, link) {
+	if link == nil || !link.Ready() || !link.onlyAwaitedBy(caller) {
 		return nil
 	}
-	link.unlist()
+	if keptByOthers := link.holds > 1 || link.holds == 1 && !slices.Contains(kept, link); keptByOthers {
+		return nil
+	}
+	link.removeFromGroupLists()
 	link.use, link.tenant = Borrowed, tenant
 	return link
 }
 
-// Return ends a Borrow. A link that is not as good as new is closed.
+// Return ends a Borrow. The link is closed if it has replies to come, subscriptions or other state
+// that the next client must not inherit.
 func (l *Link) Return() {
 	l.lastBorrower, l.tenant = l.tenant, nil
 	switch {
 	case l.state == closed:
-	case l.state == ready && (!l.Idle() || l.Listening() || l.spent && l.keepers == 0):
+	case l.state == ready && (!l.Idle() || l.Listening() || l.noReuse && l.holds == 0):
 		l.Close()
-	case l.keepers > 0:
+	case l.holds > 0:
 		l.Resume()
 		l.Retire()
 	default:
@@ -198,7 +210,8 @@ func (l *Link) Share() {
 	if links := l.group.at(l.Node); links.shared[PlainLane] != nil {
 		l.Close()
 	} else if l.state != closed {
-		l.use, l.lane, links.shared[PlainLane] = Shared, PlainLane, l
+		l.use, l.lane = Shared, PlainLane
+		links.shared[PlainLane] = l
 	}
 }
 
@@ -207,42 +220,45 @@ func (l *Link) Retire() {
 	if l.use == Retired || l.state == closed {
 		return
 	}
-	l.unlist()
+	l.removeFromGroupLists()
 	links := l.group.at(l.Node)
-	l.use, links.retired = Retired, append(links.retired, l)
-	l.settleRetired()
+	l.use = Retired
+	links.retired = append(links.retired, l)
+	l.spareIfUnused()
 }
 
-func (l *Link) settleRetired() {
-	if l.use == Retired && l.state != closed && l.Idle() && l.keepers == 0 {
-		l.unlist()
+// spareIfUnused makes a retired link a spare once its replies are in and nobody keeps it.
+func (l *Link) spareIfUnused() {
+	if l.use == Retired && l.state != closed && l.Idle() && l.holds == 0 {
+		l.removeFromGroupLists()
 		l.makeSpare()
 	}
 }
 
-func (l *Link) reusable() bool { return l.state == ready && l.Idle() && l.freezers == 0 && !l.spent }
+func (l *Link) reusable() bool { return l.state == ready && l.Idle() && l.freezes == 0 && !l.noReuse }
 
-// Keep stops the link from being closed or lent, until Drop. WAIT needs the connection that carried a write.
-func (l *Link) Keep() { l.keepers++ }
+// Keep stops the link from being closed or borrowed, until Drop. WAIT needs this, since it must be
+// sent on the connection that carried the client's writes.
+func (l *Link) Keep() { l.holds++ }
 
 // Drop undoes Keep.
 func (l *Link) Drop() {
-	l.keepers--
-	l.settleRetired()
+	l.holds--
+	l.spareIfUnused()
 }
 
 // Freeze keeps new writes off a kept link until Thaw, so that its replication offset stands still.
 func (l *Link) Freeze() {
-	l.freezers++
+	l.freezes++
 	if l.use == Shared {
 		l.Retire()
 	}
 }
 
 // Thaw undoes Freeze.
-func (l *Link) Thaw() { l.freezers-- }
+func (l *Link) Thaw() { l.freezes-- }
 
-func (l *Link) unlist() {
+func (l *Link) removeFromGroupLists() {
 	links := l.group.nodes[l.Node]
 	is := func(other *Link) bool { return other == l }
 	switch {
@@ -256,20 +272,22 @@ func (l *Link) unlist() {
 	}
 }
 
-// forget takes a closed link out of the group, and works out what that means for the members.
+// forget takes a closed link out of the group. If it was a named user's shared link, forget also
+// works out whether the user has been revoked.
 func (g *Group) forget(l *Link, wasReady bool) {
-	l.unlist()
+	l.removeFromGroupLists()
 	g.links--
 	g.pool.forget(l, wasReady)
 	if l.use != Shared || !g.revocable() || errors.Is(l.err, errClosed) {
 		return
 	}
-	rejected, anchor := Rejection(l.err), g.anchorLink()
+	rejected, other := Rejection(l.err), g.revocationLink()
 	switch {
-	case anchor != nil && anchor.Ready():
-		return // a revocation closes that one too
+	case other != nil && other.Ready():
+		return // a revocation would have closed that link too
 	case rejected != nil && rejected.Step == StepAuth:
-		// A link that is still open shows that the password has only been changed.
+		// A failed login alone may only mean a new password, which leaves connections open.
+		// Together with a link that the server closed, it means that the user is gone.
 		if !g.lostAt.IsZero() {
 			g.pool.host.Revoked(g, g.pool.loop.Now())
 		}
@@ -282,14 +300,15 @@ func (g *Group) forget(l *Link, wasReady bool) {
 			g.lostID = 0
 		}
 	default:
-		g.lostID = 0 // the server did go away
+		g.lostID = 0 // the dial failed too, so the server went away, and did not kill the link
 	}
-	g.pool.loop.After(0, g.anchor)
+	g.pool.loop.After(0, g.openRevocationLink)
 }
 
-// connected closes the members whose link the server killed while it stayed up: a silent
-// reconnect would undo CLIENT KILL USER.
-func (g *Group) connected(l *Link) {
+// checkRevocation runs when a link becomes ready. A client id above that of the lost link shows
+// that the server stayed up, and so killed that link on purpose. The members are then closed too,
+// since a silent reconnect would undo CLIENT KILL USER.
+func (g *Group) checkRevocation(l *Link) {
 	if l.use != Shared {
 		return
 	}

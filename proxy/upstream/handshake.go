@@ -85,16 +85,17 @@ func (l *Link) dial() {
 			conn.Close()
 		default:
 			l.conn = conn
-			l.greet()
+			l.sendHandshake()
 		}
 	})
 }
 
-func (l *Link) greet() {
+func (l *Link) sendHandshake() {
 	h, identity := &handshake{link: l}, l.group.Identity
 	var requests []byte
 	add := func(step Step, words ...string) {
-		h.steps, requests = append(h.steps, step), append(requests, resp.Command(words...)...)
+		h.steps = append(h.steps, step)
+		requests = append(requests, resp.Command(words...)...)
 	}
 	if identity.Kind == Authenticated {
 		add(StepAuth, "AUTH", identity.User, identity.Password)
@@ -112,7 +113,8 @@ func (l *Link) greet() {
 		l.becomeReady()
 		return
 	}
-	l.state, h.Call = greeting, Call{Sink: h, Replies: len(h.steps), OneByOne: true}
+	l.state = handshaking
+	h.Call = Call{Sink: h, Replies: len(h.steps), OneByOne: true}
 	l.Send(&h.Call, requests)
 }
 
@@ -124,7 +126,7 @@ func (h *handshake) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 	l, step := h.link, h.steps[0]
 	h.steps = h.steps[1:]
 	reply, _ := resp.ParseValue(bytes.Clone(whole))
-	// Without these two a link is still the right user's, in the right database.
+	// The link can do without these two steps: it is still logged in as the right user, in the right database.
 	optional := step == StepNoTouch || step == StepHello && l.group.Protocol == 2
 	unavailable := reply.ErrorKind().Forbidden()
 	switch {
@@ -132,7 +134,7 @@ func (h *handshake) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 		l.fail(&RejectedError{Step: step, Reply: reply})
 	case step == StepHello:
 		l.Server = parseServer(reply)
-		if l.group.pool.admits(l) {
+		if l.group.pool.checkMode(l) {
 			l.becomeReady()
 		} else {
 			l.fail(errWrongMode)
@@ -145,7 +147,7 @@ func (*handshake) OnLost() {}
 func (l *Link) becomeReady() {
 	l.state, l.readyAt = ready, l.group.pool.loop.Now()
 	l.active = l.readyAt
-	l.group.pool.reached(l)
-	l.group.connected(l)
+	l.group.pool.onLinkReady(l)
+	l.group.checkRevocation(l)
 	l.wakeWaiters()
 }

@@ -17,7 +17,8 @@ const (
 	Authenticated
 	// LoggedOut has not sent the AUTH that the server asks for.
 	LoggedOut
-	// Verifier is a link that carries only AUTH, for one client after another.
+	// Verifier is for a link that only checks passwords, by sending the AUTH of one client after
+	// another.
 	Verifier
 )
 
@@ -43,7 +44,7 @@ func NewIdentity(kind LoginKind) Identity {
 	return Identity{Login: Login{Kind: kind, User: DefaultUser}, Protocol: 2}
 }
 
-// Server is what a link's HELLO told.
+// Server is what a link's reply to HELLO said about the server.
 type Server struct {
 	// ClientID is the link's id on the server, or 0.
 	ClientID     int64

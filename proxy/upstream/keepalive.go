@@ -11,7 +11,7 @@ import (
 // request whenever it has been idle for longer than the client has. While the
 // clients are idle too nothing is sent, and Redis closes it as it would close them.
 
-// keepAliveAfter, with watchInterval, stays under the shortest timeout, which is 1 s.
+// keepAliveAfter plus sweepInterval stays under Redis's shortest idle timeout, which is 1 s.
 const keepAliveAfter = 500 * time.Millisecond
 
 // keepAliveRequest changes nothing, and no ACL can deny it, unlike PING.
@@ -20,7 +20,7 @@ var keepAliveRequest = resp.Command("HELLO")
 // NoteActivity records that a member has sent something.
 func (g *Group) NoteActivity(now time.Time) {
 	g.active = now
-	g.pool.keepWatch()
+	g.pool.scheduleSweep()
 }
 
 // clientActive is when a client that depends on the link was last active, or the zero time.
@@ -28,22 +28,22 @@ func (l *Link) clientActive() time.Time {
 	switch {
 	case l.tenant != nil:
 		return l.tenant.LastActive()
-	case l.keepers > 0, l == l.group.anchorLink():
+	case l.holds > 0, l == l.group.revocationLink():
 		return l.group.active
 	}
 	return time.Time{}
 }
 
-// keepAlive sends a keep-alive if one is due, and has the pool look again if one may become due.
+// keepAlive sends a keep-alive if one is due, or schedules a sweep if one may become due.
 func (l *Link) keepAlive(now time.Time) {
 	pool := l.group.pool
 	switch {
-	case l.state != ready, l.doomed:
-	case l.first != nil && l.first.Kind != Prompt && l.group.anchorLink() != nil:
+	case l.state != ready, l.closeWhenIdle:
+	case l.first != nil && l.first.Kind != Prompt && l.group.revocationLink() != nil:
 		l.group.NoteActivity(now) // Redis does not count a blocked client as idle
 	case !l.Idle(), l.Listening(), !l.clientActive().After(l.active):
 	case now.Sub(l.active) < keepAliveAfter, l.tenant != nil && !l.tenant.AllowsKeepAlive():
-		pool.keepWatch()
+		pool.scheduleSweep()
 	default:
 		l.SendIgnoring(keepAliveRequest)
 	}

@@ -16,7 +16,7 @@ type state uint8
 
 const (
 	dialing state = iota
-	greeting
+	handshaking
 	ready
 	closed
 )
@@ -31,15 +31,16 @@ const (
 	Borrowed
 	// Spare waits to be borrowed or shared.
 	Spare
-	// Retired takes no new client traffic. It lives on for its last replies and its keepers.
+	// Retired takes no new client traffic. It stays open until its replies are in and nobody keeps
+	// it.
 	Retired
 )
 
 func (u Use) String() string { return [...]string{"shared", "dedicated", "spare", "retired"}[u] }
 
 var (
-	errClosed     = errors.New("closed by the proxy")
-	errUnaskedFor = errors.New("the server sent a reply that nobody had asked for")
+	errClosed          = errors.New("closed by the proxy")
+	errUnexpectedReply = errors.New("the server sent a reply that nobody had asked for")
 	// ErrSilent closes a link whose server owes a reply and sends nothing.
 	ErrSilent = errors.New("no reply within timeouts.reply")
 	// ErrLost stands for a link that closed under a call.
@@ -52,7 +53,7 @@ var (
 type Link struct {
 	Node   topology.Node
 	Server Server
-	// User is who the link is logged in as. Whoever sends AUTH on it keeps that true.
+	// User is who the link is logged in as. A caller that sends AUTH on the link must update it.
 	User string
 
 	group  *Group
@@ -74,20 +75,20 @@ type Link struct {
 	active          time.Time
 	opened, readyAt time.Time
 
-	paused   bool
-	name     string
-	keepers  int
-	freezers int
-	// spent marks a link that must never serve another client.
-	spent bool
-	// doomed marks a link that closes as soon as its replies are in.
-	doomed bool
+	paused  bool
+	name    string
+	holds   int // calls of Keep that have not been undone
+	freezes int // calls of Freeze that have not been undone
+	// noReuse marks a link that must never serve another client.
+	noReuse bool
+	// closeWhenIdle marks a link that closes as soon as its replies are in.
+	closeWhenIdle bool
 }
 
 // Ready reports whether the link can take calls.
 func (l *Link) Ready() bool { return l.state == ready }
 
-// Err is why the link closed, or nil while it is open or on its way.
+// Err is why the link closed, or nil while it is open or connecting.
 func (l *Link) Err() error { return l.err }
 
 // Use says what the link is for.
@@ -108,7 +109,8 @@ func (l *Link) Local() bool {
 	return !peer.IsValid() || peer.Addr().IsLoopback()
 }
 
-// Notify calls wake once the link fails, becomes ready, or, being ready, has written some of what is Buffered.
+// Notify calls wake once: when the link fails, becomes ready, or has written some of its buffered
+// requests.
 func (l *Link) Notify(wake func()) { l.waiters = append(l.waiters, wake) }
 
 // Send queues call and writes its requests.
@@ -119,8 +121,9 @@ func (l *Link) Send(call *Call, requests []byte) {
 	} else {
 		l.last.next = call
 	}
-	l.group.pool.keepWatch()
-	if l.last = call; l.paused && l.use != Borrowed {
+	l.group.pool.scheduleSweep()
+	l.last = call
+	if l.paused && l.use != Borrowed {
 		l.Resume()
 	}
 	l.conn.Write(requests)
@@ -134,7 +137,7 @@ func (l *Link) SendIgnoring(request []byte) {
 // Write sends more of a streamed request, or a request in a tunnel.
 func (l *Link) Write(p []byte) {
 	l.active = l.group.pool.loop.Now()
-	l.group.pool.keepWatch()
+	l.group.pool.scheduleSweep()
 	if len(p) > 0 {
 		l.conn.Write(p)
 	}
@@ -168,13 +171,14 @@ func (l *Link) setPaused(paused bool) {
 // CloseWrite passes on a client's half-close, which makes Redis give up a blocked call.
 func (l *Link) CloseWrite() {
 	if l.state == ready {
-		l.spent, l.doomed = true, true
+		l.noReuse, l.closeWhenIdle = true, true
 		l.conn.CloseWrite()
 	}
 }
 
-// Spend marks state on the link that no other client may inherit.
-func (l *Link) Spend() { l.spent = true }
+// Spend records that the link has state which no other client may inherit, so it is closed after
+// use.
+func (l *Link) Spend() { l.noReuse = true }
 
 // SetName gives the link a client's name, or none.
 func (l *Link) SetName(name string) {
@@ -202,22 +206,24 @@ func (l *Link) OnData(p []byte) {
 	l.active, l.scanner.Big = pool.loop.Now(), pool.settings.Big
 	for len(p) > 0 && l.state != closed {
 		switch {
-		case l.tenant != nil && l.pushes.mayCome(l, p):
+		case l.tenant != nil && l.pushes.mayBePush(l, p):
 			p = l.readAmongPushes(p)
 		case l.first == nil || p[0] == '>' && l.scanner.Between():
-			l.fail(errUnaskedFor)
+			l.fail(errUnexpectedReply)
 		default:
 			p = p[l.readReplies(p, l.first.Replies):]
 		}
 	}
-	l.settle()
+	l.releaseIfIdle()
 }
 
 // Relay implements transport.Handler.
 func (l *Link) Relay() (to transport.Conn, n int) {
-	if n = int(l.scanner.Expected()); n > 0 && l.first != nil && l.pushes.frame == undecided {
+	n = int(l.scanner.Expected())
+	if n > 0 && l.first != nil && l.pushes.frame == undecided {
 		if relayer, ok := l.first.Sink.(Relayer); ok {
-			if to = relayer.Destination(); to != nil {
+			to = relayer.Destination()
+			if to != nil {
 				return to, n
 			}
 		}
@@ -230,18 +236,19 @@ func (l *Link) OnRelayed(n int) {
 	l.active = l.group.pool.loop.Now()
 	l.first.Sink.(Relayer).OnRelayed(n)
 	l.deliver(l.first, nil, l.scanner.Skip(n))
-	l.settle()
+	l.releaseIfIdle()
 }
 
-func (l *Link) settle() {
-	if l.doomed && l.Idle() && !l.pushes.tunnel {
+func (l *Link) releaseIfIdle() {
+	if l.closeWhenIdle && l.Idle() && !l.pushes.tunnel {
 		l.Close()
 	} else if l.use == Retired {
-		l.settleRetired()
+		l.spareIfUnused()
 	}
 }
 
-// readReplies gives up to most replies to the first call.
+// readReplies passes at most that many replies from p to the first call, and returns how many
+// bytes it used.
 func (l *Link) readReplies(p []byte, most int) int {
 	call := l.first
 	if call.OneByOne || l.tenant != nil && l.Listening() {
@@ -257,15 +264,17 @@ func (l *Link) readReplies(p []byte, most int) int {
 		return len(p)
 	}
 	if l.scanner.Notable && l.scanner.Shape.Type == '-' {
-		l.noteError()
+		l.checkReadOnlyError()
 	}
 	l.deliver(call, p[:n], ended)
 	return n
 }
 
 func (l *Link) deliver(call *Call, p []byte, ended int) {
-	if call.Replies -= ended; call.Replies == 0 {
-		if l.first = call.next; l.first == nil {
+	call.Replies -= ended
+	if call.Replies == 0 {
+		l.first = call.next
+		if l.first == nil {
 			l.last = nil
 		}
 	}
@@ -287,7 +296,8 @@ func (l *Link) OnDrained() {
 	}
 }
 
-// OnPanic implements transport.Handler. The link's place in its replies is in doubt.
+// OnPanic implements transport.Handler. It closes the link, since it is no longer known which
+// reply belongs to which call.
 func (l *Link) OnPanic() {
 	sink := l.group.pool.delivering
 	l.group.pool.delivering = nil

@@ -18,15 +18,16 @@ import (
 )
 
 const (
-	watchInterval = 250 * time.Millisecond
+	sweepInterval = 250 * time.Millisecond
 	// idleLinkTime is how long a spare link, or a group with no member, stays open.
 	idleLinkTime = 15 * time.Second
-	// maxEmptyGroups bounds the groups with no member. A server with no password accepts any.
+	// maxEmptyGroups bounds the groups with no member. A server without a password accepts any
+	// password, and each makes a new group.
 	maxEmptyGroups = 64
 	// demotionGrace is how long replies are awaited from a node that is no longer a primary.
 	demotionGrace = 500 * time.Millisecond
 
-	// replicaRedial is how often the name is tried again while it leads to a replica.
+	// replicaRedial is the least time between reconnects to a name that leads to a replica.
 	replicaRedial = time.Second
 
 	firstBackoff, longestBackoff = 10 * time.Millisecond, 250 * time.Millisecond
@@ -61,14 +62,15 @@ type Pool struct {
 	settings Settings
 	routes   *topology.Map
 
-	groups   map[Identity]*Group
-	links    map[*Link]struct{}
-	backoffs map[topology.Node]time.Duration // of the nodes whose last dial failed
-	closed   []closedLink                    // oldest first
-	madeRoom time.Time
-	server   Server
-	watching bool
-	// delivering is the sink being called, which a panic leaves in doubt.
+	groups         map[Identity]*Group
+	links          map[*Link]struct{}
+	backoffs       map[topology.Node]time.Duration // of the nodes whose last dial failed
+	closed         []closedLink                    // oldest first
+	sparesClosedAt time.Time
+	server         Server
+	sweepScheduled bool
+	// delivering is the sink whose OnReply is running, so that it can be told OnLost after a
+	// panic.
 	delivering Sink
 }
 
@@ -93,9 +95,9 @@ func (p *Pool) Links() iter.Seq[*Link] { return maps.Keys(p.links) }
 func (p *Pool) Group(identity Identity) *Group {
 	g := p.groups[identity]
 	if g == nil {
-		g = &Group{Identity: identity, pool: p, nodes: map[topology.Node]*nodeLinks{}, left: p.loop.Now()}
+		g = &Group{Identity: identity, pool: p, nodes: map[topology.Node]*nodeLinks{}, emptySince: p.loop.Now()}
 		p.groups[identity] = g
-		p.keepWatch()
+		p.scheduleSweep()
 	}
 	return g
 }
@@ -116,7 +118,7 @@ func (p *Pool) AnyNode() int {
 	return p.AnyNodeIn(p.routes)
 }
 
-// AnyNodeIn is AnyNode by a known map, which may be an earlier one.
+// AnyNodeIn is AnyNode for the given map, which must be Known and may be out of date.
 func (p *Pool) AnyNodeIn(routes *topology.Map) int {
 	return routes.Keyless + max(0, slices.IndexFunc(routes.Nodes[routes.Keyless:], p.Reachable))
 }
@@ -136,22 +138,24 @@ func (p *Pool) SetRoutes(routes *topology.Map) {
 	for _, node := range old.Nodes {
 		if !slices.Contains(routes.Nodes, node) {
 			delete(p.backoffs, node)
-			p.abandon(node, true)
+			p.stopUsingNode(node, true)
 		}
 	}
 	for _, g := range p.groups {
-		g.anchor()
+		g.openRevocationLink()
 	}
 }
 
-// abandon stops using the present links to node. Replies under way get a moment to arrive.
-func (p *Pool) abandon(node topology.Node, borrowedToo bool) {
+// stopUsingNode closes the open links to node. Those with replies to come get a moment to receive
+// them.
+func (p *Pool) stopUsingNode(node topology.Node, borrowedToo bool) {
 	for link := range p.links {
 		if link.Node != node || link.use == Borrowed && !borrowedToo {
 			continue
 		}
-		// Its client must not outlive it: the rest of a transaction would run on another link, at once.
-		link.spent, link.doomed = true, true
+		// A borrowed link is closed, and its client with it. If the client moved to another link instead,
+		// the rest of an open transaction would run there outside MULTI.
+		link.noReuse, link.closeWhenIdle = true, true
 		if link.state != ready || link.Idle() {
 			link.fail(ErrNotPrimary)
 			continue
@@ -165,14 +169,15 @@ func (p *Pool) abandon(node topology.Node, borrowedToo bool) {
 	}
 }
 
-// Moved follows a name that now stands for other addresses, or one client's
-// commands would be split between two servers. Borrowed links serve out their client.
+// Moved retires the links to addresses that the node's name no longer resolves to. Otherwise one
+// client's commands could be split between two servers. A borrowed link stays with its client
+// until it is returned.
 func (p *Pool) Moved(node topology.Node, current []netip.Addr) {
 	for link := range p.links {
 		if link.Node != node || link.conn == nil || slices.Contains(current, link.conn.Peer().Addr()) {
 			continue
 		}
-		link.spent = true
+		link.noReuse = true
 		if !link.Ready() {
 			link.fail(ErrNotPrimary)
 		} else if link.use != Borrowed {
@@ -180,23 +185,24 @@ func (p *Pool) Moved(node topology.Node, current []netip.Addr) {
 		}
 	}
 	for _, g := range p.groups {
-		g.anchor()
+		g.openRevocationLink()
 	}
 }
 
-// noteError leaves a replica that is sent writes: behind the same name there may now be a primary.
-func (l *Link) noteError() {
+// checkReadOnlyError reconnects when a write gets READONLY. The server has become a replica, and
+// its name may now lead to the new primary.
+func (l *Link) checkReadOnlyError() {
 	pool := l.group.pool
 	justDialled := !l.Server.Primary && pool.loop.Now().Sub(l.readyAt) < replicaRedial
-	if justDialled || l.spent || !bytes.HasPrefix(l.scanner.ErrorText, []byte("READONLY You can't write against a read only")) {
+	if justDialled || l.noReuse || !bytes.HasPrefix(l.scanner.ErrorText, []byte("READONLY You can't write against a read only")) {
 		return
 	}
 	pool.host.Stale()
 	if l.use == Borrowed {
 		// Its client keeps its state, gets the error, and reconnects as it would to Redis.
-		l.spent = true
+		l.noReuse = true
 	}
-	pool.abandon(l.Node, false)
+	pool.stopUsingNode(l.Node, false)
 }
 
 func (p *Pool) open(g *Group, node topology.Node) *Link {
@@ -211,8 +217,9 @@ func (p *Pool) open(g *Group, node topology.Node) *Link {
 	return link
 }
 
-// admits reports whether a link's server is of the kind that the map expects.
-func (p *Pool) admits(link *Link) bool {
+// checkMode reports whether a link's server is of the kind that the map expects, and tells the
+// host if not.
+func (p *Pool) checkMode(link *Link) bool {
 	if link.Server.Mode == "" || (link.Server.Mode == "cluster") == p.routes.Cluster && link.Server.Mode != "sentinel" {
 		return true
 	}
@@ -220,14 +227,14 @@ func (p *Pool) admits(link *Link) bool {
 	return false
 }
 
-func (p *Pool) reached(link *Link) {
+func (p *Pool) onLinkReady(link *Link) {
 	delete(p.backoffs, link.Node)
 	if link.Server.Major > 0 {
 		p.server = link.Server
 	}
 }
 
-// ServerBefore reports whether the server last greeted is older than a version.
+// ServerBefore reports whether the server of the latest handshake is older than a version.
 func (p *Pool) ServerBefore(major, minor int) bool {
 	return p.server.Major > 0 && !p.server.AtLeast(major, minor)
 }
@@ -239,7 +246,7 @@ func (p *Pool) forget(link *Link, wasReady bool) {
 	case !wasReady:
 		p.counters.FailedDials++
 		p.backoffs[link.Node] = min(max(2*p.backoffs[link.Node], firstBackoff), longestBackoff)
-		p.makeRoom(link)
+		p.closeSparesAfterFailure(link)
 		p.host.Stale()
 		p.host.Failed(link.Node, link.err)
 	case link.use == Shared:
@@ -247,9 +254,10 @@ func (p *Pool) forget(link *Link, wasReady bool) {
 	}
 }
 
-// emptied notes that a group has lost its last member.
-func (p *Pool) emptied() {
-	p.keepWatch()
+// onGroupEmptied runs when a group has lost its last member. If too many groups are empty, it
+// closes the one that has been so for longest.
+func (p *Pool) onGroupEmptied() {
+	p.scheduleSweep()
 	if len(p.groups) <= maxEmptyGroups {
 		return
 	}
@@ -257,23 +265,24 @@ func (p *Pool) emptied() {
 	empty := 0
 	for _, g := range p.groups {
 		if g.members == 0 {
-			if empty++; oldest == nil || g.left.Before(oldest.left) {
+			empty++
+			if oldest == nil || g.emptySince.Before(oldest.emptySince) {
 				oldest = g
 			}
 		}
 	}
 	if empty > maxEmptyGroups {
-		p.disband(oldest)
+		p.closeGroup(oldest)
 	}
 }
 
-// disband closes or retires an empty group's links, and forgets the group once it has none.
-func (p *Pool) disband(g *Group) {
+// closeGroup closes or retires an empty group's links, and forgets the group once it has none.
+func (p *Pool) closeGroup(g *Group) {
 	for _, links := range g.nodes {
 		for _, link := range slices.Concat(links.shared[:], links.spare) {
 			switch {
 			case link == nil:
-			case link.keepers > 0 || link.Ready() && !link.Idle():
+			case link.holds > 0 || link.Ready() && !link.Idle():
 				link.Retire()
 			default:
 				link.Close()
@@ -285,16 +294,18 @@ func (p *Pool) disband(g *Group) {
 	}
 }
 
-// keepWatch runs watch for as long as something can time out, so an idle pool has no timer.
-func (p *Pool) keepWatch() {
-	if !p.watching {
-		p.watching = true
-		p.loop.After(watchInterval, p.watch)
+// scheduleSweep starts the timer for sweep, unless it is running. sweep restarts it only while
+// something can time out, so an idle pool has no timer.
+func (p *Pool) scheduleSweep() {
+	if !p.sweepScheduled {
+		p.sweepScheduled = true
+		p.loop.After(sweepInterval, p.sweep)
 	}
 }
 
-func (p *Pool) watch() {
-	p.watching = false
+// sweep sends keep-alives, and closes the links and groups whose time is up.
+func (p *Pool) sweep() {
+	p.sweepScheduled = false
 	now := p.loop.Now()
 	for link := range p.links {
 		link.keepAlive(now)
@@ -309,18 +320,18 @@ func (p *Pool) watch() {
 		case link.use == Spare && quiet > spareNameTime && link.Ready():
 			link.SetName("")
 		case link.use != Spare && (link.first == nil || link.first == link.last):
-			continue
+			continue // nothing on it can time out
 		}
-		p.keepWatch()
+		p.scheduleSweep()
 	}
 	for _, g := range p.groups {
 		if g.members > 0 {
 			continue
 		}
-		if now.Sub(g.left) > idleLinkTime {
-			p.disband(g)
+		if now.Sub(g.emptySince) > idleLinkTime {
+			p.closeGroup(g)
 		} else {
-			p.keepWatch()
+			p.scheduleSweep()
 		}
 	}
 }

@@ -17,15 +17,15 @@ const (
 	confirmationFrame
 )
 
-// longestLead is how much of a frame can come before the end of its first word.
-const longestLead = len("*4\r\n$12\r\npunsubscribe")
+// maxFirstWordEnd is how far into a push its first word can end.
+const maxFirstWordEnd = len("*4\r\n$12\r\npunsubscribe")
 
 // pushReader tells pushes from replies on a borrowed link. In RESP2 that takes
 // knowing whether the connection is subscribed, so it follows the confirmations.
 type pushReader struct {
-	frame frameKind // of the frame under way
-	lead  []byte    // the start of a frame that is too short to tell
-	whole Capture
+	frame   frameKind // of the frame under way
+	partial []byte    // the start of a frame that is too short to tell
+	whole   Capture
 
 	subscribed [3]int64 // by command.ChannelKind
 	asArrays   bool     // pushes come as RESP2 arrays
@@ -43,10 +43,11 @@ func (l *Link) Subscribed() bool { return l.pushes.subscribed != [3]int64{} }
 func (l *Link) Listening() bool { return l.Subscribed() || l.pushes.monitoring }
 
 // Monitor records that MONITOR has succeeded.
-func (l *Link) Monitor() { l.pushes.monitoring, l.spent = true, true }
+func (l *Link) Monitor() { l.pushes.monitoring, l.noReuse = true, true }
 
-// Tunnel gives up pairing replies with calls: once those sent are answered, every byte is a push.
-func (l *Link) Tunnel() { l.pushes.tunnel, l.spent = true, true }
+// Tunnel stops pairing replies with calls. Once the calls already sent are answered, every byte
+// goes to OnPush.
+func (l *Link) Tunnel() { l.pushes.tunnel, l.noReuse = true, true }
 
 // Switched records that the client has changed the link's protocol.
 func (l *Link) Switched(protocol int) { l.pushes.asArrays = protocol == 2 }
@@ -56,13 +57,14 @@ func (l *Link) Reset() {
 	l.pushes.subscribed, l.pushes.monitoring, l.name = [3]int64{}, false, ""
 }
 
-// mayCome reports whether p could start with, or go on with, anything but a reply.
-func (r *pushReader) mayCome(l *Link, p []byte) bool {
-	return r.frame != undecided || len(r.lead) > 0 ||
+// mayBePush reports whether the next bytes could be anything other than a reply.
+func (r *pushReader) mayBePush(l *Link, p []byte) bool {
+	return r.frame != undecided || len(r.partial) > 0 ||
 		l.scanner.Between() && (l.first == nil || p[0] == '>' || l.first.Confirm.Expected || l.Listening())
 }
 
-// readAmongPushes reads on in one frame, and returns the rest of p.
+// readAmongPushes reads from p up to the end of one frame, be it a reply or a push, and returns
+// the rest of p.
 func (l *Link) readAmongPushes(p []byte) []byte {
 	r := &l.pushes
 	if r.tunnel && l.first == nil && r.frame == undecided {
@@ -70,11 +72,12 @@ func (l *Link) readAmongPushes(p []byte) []byte {
 		return nil
 	}
 	if r.frame == undecided {
-		if len(r.lead) > 0 {
-			p, r.lead = append(r.lead, p...), nil
+		if len(r.partial) > 0 {
+			p, r.partial = append(r.partial, p...), nil
 		}
-		if r.frame = l.classify(p); r.frame == undecided {
-			r.lead = bytes.Clone(p)
+		r.frame = l.classify(p)
+		if r.frame == undecided {
+			r.partial = bytes.Clone(p)
 			return nil
 		}
 	}
@@ -133,20 +136,20 @@ func (l *Link) classify(p []byte) frameKind {
 
 // firstWord returns an aggregate's first element if that is a short string.
 func firstWord(p []byte) (word []byte, known bool) {
-	lead := p[:min(len(p), longestLead+2)]
-	_, rest, _ := bytes.Cut(lead, []byte("\n"))
+	start := p[:min(len(p), maxFirstWordEnd+2)]
+	_, rest, _ := bytes.Cut(start, []byte("\n"))
 	if len(rest) > 0 && rest[0] != '$' {
 		return nil, true
 	}
 	_, rest, _ = bytes.Cut(rest, []byte("\n"))
 	word, _, found := bytes.Cut(rest, []byte("\r"))
 	if !found {
-		return nil, len(lead) == longestLead+2
+		return nil, len(start) == maxFirstWordEnd+2
 	}
 	return word, true
 }
 
-// confirm follows a frame such as ["psubscribe", pattern, count].
+// confirm handles a subscription's confirmation, such as ["psubscribe", pattern, count].
 func (l *Link) confirm(frame []byte) {
 	r := &l.pushes
 	value, _ := resp.ParseValue(frame)
@@ -170,10 +173,12 @@ func (l *Link) confirm(frame []byte) {
 
 	call := l.first
 	l.tenant.OnConfirmation(value, kind)
-	if l.state == closed || call == nil || !call.Confirm.Expected || call.Confirm.Channels != kind || call.Confirm.Subscribe != subscribe {
+	answersCall := call != nil && call.Confirm.Expected && call.Confirm.Channels == kind && call.Confirm.Subscribe == subscribe
+	if l.state == closed || !answersCall {
 		return // Redis drops shard channels by itself when their slot moves
 	}
-	if call.Confirm.Count--; call.Confirm.Count == 0 || call.Confirm.Count < 0 && count == 0 {
+	call.Confirm.Count--
+	if call.Confirm.Count == 0 || call.Confirm.Count < 0 && count == 0 {
 		l.scanner.Notable = false
 		l.deliver(call, nil, 1)
 	}

@@ -9,8 +9,8 @@ import (
 const (
 	// maxSpareLinks bounds the links that one group keeps for one node while nobody uses them.
 	maxSpareLinks = 1024
-	// reuseTime is how long a spare link is kept whatever else happens, so that
-	// clients which borrow one again and again, or one after another, open no new ones.
+	// reuseTime is the least time that a spare link stays open, so that frequent short borrows do
+	// not each open a connection.
 	reuseTime = 100 * time.Millisecond
 	// spareNameTime is how long a spare link keeps its last client's name.
 	spareNameTime = time.Second
@@ -18,13 +18,14 @@ const (
 
 func (l *Link) makeSpare() {
 	links := l.group.at(l.Node)
-	if len(links.spare) == maxSpareLinks || l.spent {
+	if len(links.spare) == maxSpareLinks || l.noReuse {
 		l.Close()
 		return
 	}
 	l.Resume()
-	l.use, l.active, links.spare = Spare, l.group.pool.loop.Now(), append(links.spare, l)
-	l.group.pool.keepWatch()
+	l.use, l.active = Spare, l.group.pool.loop.Now()
+	links.spare = append(links.spare, l)
+	l.group.pool.scheduleSweep()
 }
 
 // takeSpare returns the most recently used spare link, so that the others can expire, or else opens one.
@@ -34,12 +35,13 @@ func (g *Group) takeSpare(links *nodeLinks) *Link {
 		return g.pool.open(g, links.node)
 	}
 	link := links.spare[last]
-	links.spare[last], links.spare = nil, links.spare[:last]
+	links.spare[last] = nil
+	links.spare = links.spare[:last]
 	return link
 }
 
-// spareTime is how long a spare link may stay unused. It takes up one of Redis's
-// maxclients, so it does not outlast the client that would have held that place.
+// spareTime is how long a spare link may stay unused. It counts against Redis's maxclients, so it
+// closes soon after the client that last borrowed it has disconnected.
 func (l *Link) spareTime() time.Duration {
 	if l.lastBorrower != nil && !l.lastBorrower.Connected() {
 		return reuseTime
@@ -57,14 +59,15 @@ func (p *Pool) CloseSpares(node topology.Node) {
 	}
 }
 
-// makeRoom follows a link that could not be opened. The spare links of other logins and
-// loops may be the reason. Any error counts, since a full Redis can look like a reset or a TLS fault.
-func (p *Pool) makeRoom(failed *Link) {
+// closeSparesAfterFailure runs when a link could not be opened, since the spare links of other
+// logins and loops may have filled the server or the descriptor table. It runs for any error,
+// because a full Redis can look like a reset or a TLS fault.
+func (p *Pool) closeSparesAfterFailure(failed *Link) {
 	now := p.loop.Now()
-	if now.Sub(p.madeRoom) < reuseTime {
+	if now.Sub(p.sparesClosedAt) < reuseTime {
 		return
 	}
-	p.madeRoom = now
+	p.sparesClosedAt = now
 	if IsOutOfDescriptors(failed.err) {
 		p.host.CloseSparesOnEveryLoop(topology.Node{})
 	} else {

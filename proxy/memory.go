@@ -10,38 +10,38 @@ import (
 )
 
 const (
-	// janitorSlack is the unused memory that is not worth a collection.
-	janitorSlack = 8 << 20
+	// releaseThreshold is the unused memory that is not worth a collection.
+	releaseThreshold = 8 << 20
 	// runtimeBytes is room for what Go counts against its memory limit beside the heap.
 	runtimeBytes = 32 << 20
 )
 
-// janitor gives memory back to the system after a burst. Left alone, an idle Go
-// process collects every two minutes and releases more slowly still.
-type janitor struct {
+// memoryReleaser gives memory back to the system after a burst. Left alone, an idle Go process
+// collects every two minutes and releases more slowly still.
+type memoryReleaser struct {
 	busy atomic.Bool
-	// floor is what the heap held, buffers aside, after the last collection.
+	// floor is the heap's size after the last collection, not counting the buffers in use.
 	floor int64
 }
 
-func (j *janitor) returnMemory(bufferedBytes int64) {
-	if !j.busy.CompareAndSwap(false, true) {
+func (m *memoryReleaser) release(bufferedBytes int64) {
+	if !m.busy.CompareAndSwap(false, true) {
 		return
 	}
 	go func() {
-		defer j.busy.Store(false)
-		if heldBytes()-bufferedBytes > j.floor+janitorSlack || j.floor > janitorSlack {
+		defer m.busy.Store(false)
+		if heldBytes()-bufferedBytes > m.floor+releaseThreshold || m.floor > releaseThreshold {
 			debug.FreeOSMemory()
-			j.floor = heldBytes() - bufferedBytes
+			m.floor = heldBytes() - bufferedBytes
 		}
 	}()
 }
 
-// paceCollector keeps garbage from multiplying limits.total_buffer, until the
-// server stops. Left alone, Go lets the heap double between collections.
+// paceCollector sets Go's soft memory limit, so that the heap stays near limits.total_buffer. Left
+// alone, Go lets the heap double between collections.
 //
-// The memory limit is set anew after each collection, and always leaves room
-// above what is in use, so it cannot make the collector run without pause.
+// It runs again after each collection, until the server stops. The limit always leaves room above
+// what is in use, so it cannot make the collector run without pause.
 func (s *Server) paceCollector() {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
