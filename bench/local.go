@@ -14,6 +14,7 @@ import (
 	"github.com/respguard/respguard/bench/results"
 	"github.com/respguard/respguard/bench/rig"
 	"github.com/respguard/respguard/bench/rows"
+	"github.com/respguard/respguard/test/launch"
 )
 
 // local runs rows on servers that it starts. Redis lasts from row to row while
@@ -21,7 +22,7 @@ import (
 type local struct {
 	*options
 	rig         *rig.Rig
-	redisBinary string
+	redisBuild  launch.Build
 	programs    []program
 	missing     []string
 	certificate *rig.Certificate
@@ -55,8 +56,13 @@ func newLocal(ctx context.Context, o *options) (venue, error) {
 }
 
 func (l *local) prepare(ctx context.Context) (err error) {
-	if l.redisBinary, err = findBinary(l.redisServer); err != nil {
+	path, err := findBinary(l.redisServer)
+	if err != nil {
 		return fmt.Errorf("%w; install Redis, or give its path with --redis-server", err)
+	}
+	l.redisBuild, err = launch.Find(path)
+	if err != nil {
+		return err
 	}
 	peers, missing, err := findPeers(l.options)
 	if err != nil {
@@ -79,7 +85,7 @@ func (l *local) prepare(ctx context.Context) (err error) {
 }
 
 func (l *local) describe(ctx context.Context, report *results.Report) {
-	report.Software = []string{filepath.Base(l.redisBinary) + " " + rig.Version(ctx, l.redisBinary, "--version")}
+	report.Software = []string{filepath.Base(l.redisBuild.Path) + " " + l.redisBuild.Version}
 	versionFlags := map[rig.Product]string{rig.HAProxy: "-v", rig.Twemproxy: "-V", rig.Predixy: "--version"}
 	for _, p := range l.programs {
 		if flag, isPeer := versionFlags[p.product]; isPeer {
@@ -114,7 +120,7 @@ func (l *local) measure(ctx context.Context, row *rows.Row) ([]*results.Entry, e
 	var mirror *rig.Redis
 	if row.Feature.Mirror {
 		var err error
-		if mirror, err = l.rig.StartRedis(ctx, l.redisBinary, rig.Standalone, 0); err != nil {
+		if mirror, err = rig.StartRedis(ctx, l.redisBuild, rig.Standalone, 0); err != nil {
 			return nil, err
 		}
 		defer mirror.Stop()
@@ -156,7 +162,7 @@ func (l *local) provide(ctx context.Context, row *rows.Row) (err error) {
 	if l.redis != nil {
 		l.redis.Stop()
 	}
-	if l.redis, err = l.rig.StartRedis(ctx, l.redisBinary, row.Backend, row.RoundTrip); err != nil {
+	if l.redis, err = rig.StartRedis(ctx, l.redisBuild, row.Backend, row.RoundTrip); err != nil {
 		return err
 	}
 	l.data = wanted

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/respguard/respguard/internal/tools/listing"
+	"github.com/respguard/respguard/test/launch"
 )
 
 const million = 1_000_000
@@ -17,9 +18,9 @@ func (b *bench) compareScan(ctx context.Context, s *server) error {
 	if err := s.addStrings(ctx, keys); err != nil {
 		return err
 	}
-	scan := command(ctx, b.respguard, "scan", s.addr, "--rate", "0")
+	scan := command(ctx, b.respguard, "scan", s.node.Addr, "--rate", "0")
 	trials, err := s.compare(ctx, "Scanning "+listing.Count(int64(keys), "string"),
-		job{name: "redis-cli --bigkeys", run: command(ctx, b.tool("redis-cli"), "-h", "127.0.0.1", "-p", s.port, "--bigkeys")},
+		job{name: "redis-cli --bigkeys", run: command(ctx, b.tool("redis-cli"), "-h", launch.Host, "-p", strconv.Itoa(s.node.Port), "--bigkeys")},
 		job{name: "respguard scan --rate 0", run: scan},
 		job{name: "the same, with a TTL on every key", run: scan, prepare: func() error { return s.addTTLs(ctx, keys) }},
 	)
@@ -30,7 +31,7 @@ func (b *bench) compareScan(ctx context.Context, s *server) error {
 }
 
 func (b *bench) snapshot(ctx context.Context, s *server) (path string, err error) {
-	return filepath.Join(b.dir, s.port+".rdb"), s.Save(ctx).Err()
+	return filepath.Join(s.node.Dir, "dump.rdb"), s.Save(ctx).Err()
 }
 
 func (b *bench) compareRDB(ctx context.Context, s *server) error {
@@ -98,9 +99,9 @@ func (b *bench) measureMemory(ctx context.Context, s *server) error {
 func (b *bench) comparePurge(ctx context.Context, s *server) error {
 	fields := b.scaled(5 * million)
 	prepare := func() error { return s.addHash(ctx, "hash", fields) }
-	purge := []string{"purge", s.addr, "hash", "--yes"}
+	purge := []string{"purge", s.node.Addr, "hash", "--yes"}
 	_, err := s.compare(ctx, "Removing a hash of "+listing.Count(int64(fields), "field"),
-		job{"DEL", prepare, command(ctx, b.tool("redis-cli"), "-h", "127.0.0.1", "-p", s.port, "DEL", "hash")},
+		job{"DEL", prepare, command(ctx, b.tool("redis-cli"), "-h", launch.Host, "-p", strconv.Itoa(s.node.Port), "DEL", "hash")},
 		job{"respguard purge --gradual", prepare, command(ctx, b.respguard, append(purge, "--gradual")...)},
 		job{"respguard purge, until Redis has freed it", prepare, func() (usage, error) {
 			used, err := execute(ctx, b.respguard, purge...)

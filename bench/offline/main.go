@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/respguard/respguard/test/launch"
 )
 
 // bench is the settings of a run.
@@ -53,9 +55,11 @@ func (b *bench) run(ctx context.Context, names []string) (err error) {
 	if slices.ContainsFunc(names, func(name string) bool { return comparisons[name] == nil }) || b.runs < 1 || b.scale <= 0 {
 		return errors.New("-only takes scan, rdb, memory and purge; -runs and -scale must be positive")
 	}
-	if b.server, err = exec.LookPath(b.server); err != nil {
+	build, err := launch.Find(b.server)
+	if err != nil {
 		return err
 	}
+	b.server = build.Path
 	if b.dir, err = os.MkdirTemp("", "respguard-bench-"); err != nil {
 		return err
 	}
@@ -73,7 +77,7 @@ func (b *bench) run(ctx context.Context, names []string) (err error) {
 	fmt.Print(string(version))
 
 	for _, name := range names {
-		s, err := startServer(ctx, b.server, b.dir)
+		s, err := startServer(ctx, build)
 		if err != nil {
 			return err
 		}

@@ -2,55 +2,41 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"os/exec"
 	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/test/launch"
 )
 
 type server struct {
 	*redis.Client
-	addr, port string
-	process    *exec.Cmd
+	node *launch.Redis
 }
 
-func startServer(ctx context.Context, path, dir string) (*server, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func startServer(ctx context.Context, build launch.Build) (*server, error) {
+	node, err := launch.NewRedis(build)
 	if err != nil {
 		return nil, err
 	}
-	s := &server{addr: listener.Addr().String(), port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)}
-	if err := listener.Close(); err != nil {
+	if err := node.Start(ctx, "--lazyfree-lazy-user-del", "no"); err != nil {
+		node.Close()
 		return nil, err
 	}
-	s.process = exec.CommandContext(ctx, path, "--bind", "127.0.0.1", "--port", s.port, "--dir", dir,
-		"--save", "", "--dbfilename", s.port+".rdb", "--lazyfree-lazy-user-del", "no")
-	if err := s.process.Start(); err != nil {
-		return nil, err
-	}
-	for range 500 {
-		if conn, err := net.Dial("tcp", s.addr); err == nil {
-			options := address.Address{Network: "tcp", Addr: s.addr}.Options(nil)
-			options.ReadTimeout = 5 * time.Minute
-			s.Client = redis.NewClient(options)
-			return s, conn.Close()
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	return nil, errors.Join(errors.New("the server did not start"), s.process.Process.Kill())
+	// go-redis does not interrupt a read when its context ends, so the server's end must.
+	context.AfterFunc(ctx, node.Kill)
+	options := address.Address{Network: "tcp", Addr: node.Addr}.Options(nil)
+	options.ReadTimeout = 5 * time.Minute
+	return &server{Client: redis.NewClient(options), node: node}, nil
 }
 
 func (s *server) stop() {
 	_ = s.Close()
-	_ = s.process.Process.Kill()
-	_ = s.process.Wait()
+	s.node.Close()
 }
 
 // cpu returns the time that the server has used so far.

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/respguard/respguard/test/launch"
 )
 
 // Certificate is a self-signed P-256 certificate for loopback.
@@ -33,7 +35,7 @@ func (r *Rig) NewCertificate() (*Certificate, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		IPAddresses: []net.IP{net.ParseIP(host)},
+		IPAddresses: []net.IP{net.ParseIP(launch.Host)},
 		NotBefore:   time.Now().Add(-time.Hour),
 		NotAfter:    time.Now().AddDate(0, 1, 0),
 	}
@@ -49,7 +51,7 @@ func (r *Rig) NewCertificate() (*Certificate, error) {
 	c := &Certificate{
 		File: filepath.Join(r.Dir, "server.pem"),
 		Client: &tls.Config{
-			RootCAs: roots, ServerName: host,
+			RootCAs: roots, ServerName: launch.Host,
 			MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519},
 		},
 	}

@@ -77,12 +77,12 @@ func startOn(cmd *exec.Cmd, cores []int) error {
 	return cmd.Start()
 }
 
-// CPU is the time that all of the process's threads have run, ended ones too,
+// cpuTime is the time that all of a process's threads have run, ended ones too,
 // from the scheduler's nanosecond clock.
-func (p *Process) CPU() (time.Duration, error) {
+func cpuTime(pid int) (time.Duration, error) {
 	const schedulerClock = 2 // as clock_getcpuclockid(3) builds its id
 	var ts unix.Timespec
-	err := unix.ClockGettime(^int32(p.cmd.Process.Pid)<<3|schedulerClock, &ts)
+	err := unix.ClockGettime(^int32(pid)<<3|schedulerClock, &ts)
 	return time.Duration(ts.Nano()), err
 }
 

@@ -23,8 +23,7 @@ func startOn(cmd *exec.Cmd, _ []int) error {
 	return cmd.Start()
 }
 
-// CPU is not measured on this system.
-func (p *Process) CPU() (time.Duration, error) { return 0, errors.ErrUnsupported }
+func cpuTime(int) (time.Duration, error) { return 0, errors.ErrUnsupported }
 
 // Memory is not measured on this system.
 func (p *Process) Memory() (resident, peak int64, err error) { return 0, 0, errors.ErrUnsupported }

@@ -9,6 +9,7 @@ import (
 	"text/template"
 
 	"github.com/respguard/respguard/bench/load"
+	"github.com/respguard/respguard/test/launch"
 )
 
 // Product is a kind of proxy.
@@ -148,20 +149,22 @@ func (r *Rig) StartProxy(ctx context.Context, product Product, binary string, se
 	if files := 2*maxConns + 100; product == HAProxy && uint64(files) > r.maxFiles {
 		return nil, fmt.Errorf("needs %d descriptors, and the limit is %d", files, r.maxFiles)
 	}
-	listen, _, err := freeAddr(ctx)
-	if err != nil {
-		return nil, err
+	var ports []*launch.Port
+	defer func() { releaseAll(ports) }() // unless the process has taken them over
+	for range 2 {
+		port, err := launch.ReservePort()
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, port)
 	}
-	admin, adminPort, err := freeAddr(ctx)
-	if err != nil {
-		return nil, err
-	}
+	listen, admin, adminPort := ports[0].Addr(), ports[1].Addr(), strconv.Itoa(ports[1].Number)
 	if setup.NoAdmin {
 		admin = "off"
 	}
 	upstream, buffer := setup.Redis.Addrs[0], product.bufferBytes(setup)
 	var config strings.Builder
-	err = template.Must(template.New("").Parse(configs[product])).Execute(&config, struct {
+	err := template.Must(template.New("").Parse(configs[product])).Execute(&config, struct {
 		Setup
 		Listen, Upstream string
 		MaxConns, Buffer int
@@ -179,14 +182,15 @@ func (r *Rig) StartProxy(ctx context.Context, product Product, binary string, se
 	args := map[Product][]string{
 		Respguard: {"serve", "--threads", "1", "--listen", listen, "--upstream", upstream, "--admin", admin, "--config", configFile},
 		HAProxy:   {"-db", "-f", configFile},
-		Twemproxy: {"-c", configFile, "-m", strconv.Itoa(buffer), "-a", host, "-s", adminPort, "-o", "/dev/stderr", "-v", "4"},
+		Twemproxy: {"-c", configFile, "-m", strconv.Itoa(buffer), "-a", launch.Host, "-s", adminPort, "-o", "/dev/stderr", "-v", "4"},
 		Predixy:   {configFile},
 	}[product]
-	p, err := r.start(ctx, launch{binary: binary, args: args, config: config.String(), addr: listen, cores: r.proxyCores})
+	p, err := r.start(ctx, command{binary: binary, args: args, config: config.String(), addr: listen, cores: r.proxyCores})
 	if err != nil {
 		return nil, err
 	}
 	p.Admin = admin
+	p.ports, ports = ports, nil
 	if err := p.await(ctx, func() error { return serves(ctx, setup.Endpoint(listen)) }); err != nil {
 		p.Stop()
 		return nil, err

@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/respguard/respguard/test/launch"
 )
 
 // A connection has up to maxChunks reads of chunkBytes on their way, which is
@@ -32,15 +34,16 @@ type chunk struct {
 
 // startRelay listens in front of server. The caller must stop the relay.
 func startRelay(ctx context.Context, server string, roundTrip time.Duration) (*relay, error) {
-	addr, _, err := freeAddr(ctx)
+	port, err := launch.ReservePort()
 	if err != nil {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	defer port.Release() // from then on the listener keeps others off it
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.Addr())
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{addr: addr, server: server, roundTrip: roundTrip}
+	r := &relay{addr: port.Addr(), server: server, roundTrip: roundTrip}
 	ctx, r.cancel = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	r.running.Go(func() {

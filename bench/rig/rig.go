@@ -6,27 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/respguard/respguard/test/launch"
 )
 
 const (
-	host = "127.0.0.1"
-	// Ports lie below the range for outgoing connections, which would race for
-	// them, and so do the Cluster bus ports above them.
-	firstPort, portCount, busOffset = 12000, 10000, 10000
-
-	startTimeout = 30 * time.Second
 	pollInterval = 5 * time.Millisecond
 	logTailBytes = 400
 )
@@ -72,19 +65,20 @@ func (r *Rig) Pin() {
 // Close removes the scratch directory.
 func (r *Rig) Close() { _ = os.RemoveAll(r.Dir) }
 
-// Process is a server that the rig started. The caller must Stop it.
+// Process is a proxy that the rig started. The caller must Stop it.
 type Process struct {
 	Addr string
 	// Admin is respguard's HTTP address.
 	Admin string
 
+	ports  []*launch.Port
 	dir    string
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
 
-// launch is how to start one server, in a directory of its own.
-type launch struct {
+// command is how to start one proxy, in a directory of its own.
+type command struct {
 	binary string
 	args   []string
 	// config is written to configFile in that directory.
@@ -95,12 +89,12 @@ type launch struct {
 
 const configFile = "server.conf"
 
-func (r *Rig) start(ctx context.Context, l launch) (*Process, error) {
+func (r *Rig) start(ctx context.Context, c command) (*Process, error) {
 	dir, err := os.MkdirTemp(r.Dir, "server-")
 	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(filepath.Join(dir, configFile), []byte(l.config), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, configFile), []byte(c.config), 0o600); err != nil {
 		return nil, err
 	}
 	log, err := os.Create(filepath.Join(dir, "log"))
@@ -108,11 +102,11 @@ func (r *Rig) start(ctx context.Context, l launch) (*Process, error) {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	p := &Process{Addr: l.addr, dir: dir, cmd: exec.CommandContext(ctx, l.binary, l.args...), exited: make(chan struct{})}
+	p := &Process{Addr: c.addr, dir: dir, cmd: exec.CommandContext(ctx, c.binary, c.args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, log, log
 	// The user's own settings could point the proxy, or its mirror, at a real server.
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RESPGUARD_") })
-	if err := startOn(p.cmd, l.cores); err != nil {
+	if err := startOn(p.cmd, c.cores); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -120,7 +114,7 @@ func (r *Rig) start(ctx context.Context, l launch) (*Process, error) {
 		close(p.exited)
 	}()
 	err = p.await(ctx, func() error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.addr)
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.addr)
 		if err != nil {
 			return err
 		}
@@ -135,7 +129,7 @@ func (r *Rig) start(ctx context.Context, l launch) (*Process, error) {
 
 // await polls until ready returns nil.
 func (p *Process) await(ctx context.Context, ready func() error) error {
-	timeout := time.After(startTimeout)
+	timeout := time.After(launch.Timeout)
 	for {
 		err := ready()
 		if err == nil {
@@ -147,7 +141,7 @@ func (p *Process) await(ctx context.Context, ready func() error) error {
 		case <-p.exited:
 			return p.Explain(errors.New("did not start"))
 		case <-timeout:
-			return fmt.Errorf("not ready after %v: %w", startTimeout, err)
+			return fmt.Errorf("not ready after %v: %w", launch.Timeout, err)
 		case <-time.After(pollInterval):
 		}
 	}
@@ -172,28 +166,17 @@ func (p *Process) Stop() {
 	_ = p.cmd.Process.Kill() // fails only if it has exited
 	<-p.exited
 	_ = os.RemoveAll(p.dir)
+	releaseAll(p.ports)
 }
 
-// lastPort counts up from a random start, so that no port is chosen twice before it is bound.
-var lastPort = func() *atomic.Int32 {
-	var port atomic.Int32
-	port.Store(rand.Int32N(portCount))
-	return &port
-}()
-
-func freeAddr(ctx context.Context) (addr, port string, err error) {
-	free := func(port int) bool {
-		var listener net.Listener
-		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-		return err == nil && listener.Close() == nil
+func releaseAll(ports []*launch.Port) {
+	for _, port := range ports {
+		port.Release()
 	}
-	for range 100 {
-		if n := firstPort + int(lastPort.Add(1))%portCount; free(n) && free(n+busOffset) {
-			return net.JoinHostPort(host, strconv.Itoa(n)), strconv.Itoa(n), nil
-		}
-	}
-	return "", "", fmt.Errorf("no free port on %s: %w", host, err)
 }
+
+// CPU is the time that the process has run.
+func (p *Process) CPU() (time.Duration, error) { return cpuTime(p.cmd.Process.Pid) }
 
 // field returns what follows "name:" in text with one such pair on a line, as INFO and /proc have.
 func field(text, name string) string {

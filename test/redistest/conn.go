@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/tidwall/redcon"
+
+	"github.com/respguard/respguard/test/launch"
 )
 
 // Conn is a raw RESP connection for tests that care about exact bytes. Its methods fail the test on
@@ -33,10 +35,11 @@ type Conn struct {
 func Dial(t testing.TB, addr string) *Conn {
 	t.Helper()
 	network := "tcp"
-	if addr = strings.TrimPrefix(addr, "unix://"); strings.HasPrefix(addr, "/") {
+	addr = strings.TrimPrefix(addr, "unix://")
+	if strings.HasPrefix(addr, "/") {
 		network = "unix"
 	}
-	conn, err := net.DialTimeout(network, addr, patience)
+	conn, err := net.DialTimeout(network, addr, launch.Timeout)
 	if err != nil {
 		t.Fatalf("redistest: %v", err)
 	}
@@ -46,7 +49,7 @@ func Dial(t testing.TB, addr string) *Conn {
 // Wrap makes a Conn of a connection that the test has opened itself, with TLS for instance.
 func Wrap(t testing.TB, conn net.Conn) *Conn {
 	t.Cleanup(func() { conn.Close() })
-	return &Conn{NetConn: conn, Timeout: patience, t: t, reader: bufio.NewReader(conn)}
+	return &Conn{NetConn: conn, Timeout: launch.Timeout, t: t, reader: bufio.NewReader(conn)}
 }
 
 // Encode returns a command as a client sends it.

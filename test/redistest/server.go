@@ -4,13 +4,9 @@
 package redistest
 
 import (
-	"net"
+	"cmp"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -19,25 +15,47 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/test/launch"
 )
-
-// patience bounds every wait. It is long because a busy CI machine is slow, not because a healthy server is.
-const patience = 30 * time.Second
 
 // Server is one redis-server process. It is killed when its test ends.
 type Server struct {
-	Build
-	Addr string // 127.0.0.1:Port
-	Port int
-	Dir  string // its working directory; short enough to hold a Unix socket
+	*launch.Redis
 
-	t         testing.TB
-	args      []string
-	readyLine string // what it logs once it serves, in lower case
+	t      testing.TB
+	mu     sync.Mutex
+	client *redis.Client
+}
 
-	mu      sync.Mutex
-	process *Process
-	client  *redis.Client
+var findBuild = sync.OnceValues(func() (launch.Build, error) {
+	return launch.Find(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
+})
+
+// Installed returns the build that REDIS_SERVER names, or else the one on PATH.
+// It fails the test if there is none.
+func Installed(t testing.TB) launch.Build {
+	t.Helper()
+	build, err := findBuild()
+	if err != nil {
+		t.Fatalf("redistest: %v\nThese tests need a real server: run `make test`, which installs one, or set REDIS_SERVER.", err)
+	}
+	return build
+}
+
+// FreePort returns a loopback TCP port that is the test's own until it ends.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	port, err := launch.ReservePort()
+	check(t, err)
+	t.Cleanup(port.Release)
+	return port.Number
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("redistest: %v", err)
+	}
 }
 
 // Start runs a server with DEBUG enabled and no persistence, and waits until it serves.
@@ -45,8 +63,7 @@ type Server struct {
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
 	s := newServer(t)
-	s.configure(args)
-	s.launch()
+	check(t, s.Start(t.Context(), args...))
 	return s
 }
 
@@ -55,11 +72,10 @@ func Start(t testing.TB, args ...string) *Server {
 func StartTLS(t testing.TB, pki *PKI, args ...string) *Server {
 	t.Helper()
 	s := newServer(t)
-	s.configure(append([]string{
+	check(t, s.Start(t.Context(), append([]string{
 		"--port", "0", "--tls-port", strconv.Itoa(s.Port), "--tls-auth-clients", "no",
 		"--tls-cert-file", pki.ServerCert, "--tls-key-file", pki.ServerKey, "--tls-ca-cert-file", pki.CA,
-	}, args...))
-	s.launch()
+	}, args...)...))
 	options := s.options()
 	options.TLSConfig = pki.ClientConfig()
 	s.client = redis.NewClient(options)
@@ -68,89 +84,26 @@ func StartTLS(t testing.TB, pki *PKI, args ...string) *Server {
 
 func newServer(t testing.TB) *Server {
 	t.Helper()
-	build := Installed(t)
-	port := FreePort(t)
-	// t.TempDir holds the test's name, which can be too long for a socket's path.
-	dir, err := os.MkdirTemp("", "redistest")
-	if err != nil {
-		t.Fatalf("redistest: %v", err)
-	}
-	s := &Server{Build: build, Addr: loopback(port), Port: port, Dir: dir, t: t, readyLine: "ready to accept connections"}
+	server, err := launch.NewRedis(Installed(t))
+	check(t, err)
+	s := &Server{Redis: server, t: t}
 	t.Cleanup(func() {
 		if s.client != nil {
 			s.client.Close()
 		}
-		s.Kill()
-		os.RemoveAll(dir)
+		s.Close()
 	})
 	return s
 }
 
-func (s *Server) configure(extra []string) {
-	s.args = []string{
-		"--port", strconv.Itoa(s.Port), "--bind", "127.0.0.1", "--dir", s.Dir,
-		"--save", "", "--appendonly", "no", "--repl-diskless-sync-delay", "0",
-	}
-	if s.AtLeast(7, 0) {
-		s.args = append(s.args, "--enable-debug-command", "yes", "--shutdown-timeout", "0")
-	}
-	s.args = append(s.args, extra...)
-}
-
-// launch learns that the server is up from its log, which works whatever its password or transport,
-// and leaves no trace in its statistics.
-func (s *Server) launch() {
-	s.t.Helper()
-	log, err := os.Create(s.logPath())
-	if err != nil {
-		s.t.Fatalf("redistest: %v", err)
-	}
-	defer log.Close()
-	cmd := exec.Command(s.Path, s.args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = s.Dir, log, log
-	process, err := StartProcess(cmd)
-	if err != nil {
-		s.t.Fatalf("redistest: %v", err)
-	}
-	s.mu.Lock()
-	s.process = process
-	s.mu.Unlock()
-
-	deadline := time.After(patience)
-	for !strings.Contains(strings.ToLower(s.Log()), s.readyLine) {
-		select {
-		case <-process.Done():
-			s.t.Fatalf("redistest: %s ended at start-up (%v):\n%s", cmd, process.Wait(), s.Log())
-		case <-deadline:
-			s.t.Fatalf("redistest: %s is not ready after %v:\n%s", cmd, patience, s.Log())
-		case <-time.After(2 * time.Millisecond):
-		}
-	}
-}
-
-func (s *Server) logPath() string { return filepath.Join(s.Dir, "server.log") }
-
-// Log returns what the server has printed since it last started.
-func (s *Server) Log() string {
-	text, err := os.ReadFile(s.logPath())
-	if err != nil {
-		return err.Error()
-	}
-	return string(text)
-}
-
 // Address is the server as an upstream, with the password that --requirepass gave it.
 func (s *Server) Address() address.Address {
-	a := address.Address{Network: "tcp", Addr: s.Addr}
-	if i := slices.Index(s.args, "--requirepass"); i >= 0 && i+1 < len(s.args) {
-		a.Password = s.args[i+1]
-	}
-	return a
+	return address.Address{Network: "tcp", Addr: s.Addr, Password: s.Password()}
 }
 
 func (s *Server) options() *redis.Options {
 	options := s.Address().Options(nil)
-	options.ReadTimeout, options.WriteTimeout = patience, patience
+	options.ReadTimeout, options.WriteTimeout = launch.Timeout, launch.Timeout
 	return options
 }
 
@@ -164,32 +117,16 @@ func (s *Server) Client() *redis.Client {
 	return s.client
 }
 
-func (s *Server) running() *Process {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.process
-}
-
-// PID is the id of the server's latest process.
-func (s *Server) PID() int { return s.running().Cmd.Process.Pid }
-
 // Stop shuts the server down as SIGTERM does, and waits. Its port stays reserved.
 func (s *Server) Stop() {
 	s.t.Helper()
 	s.signal(syscall.SIGTERM)
 	s.Thaw()
 	select {
-	case <-s.running().Done():
-	case <-time.After(patience):
+	case <-s.Process().Done():
+	case <-time.After(launch.Timeout):
 		s.t.Errorf("redistest: %s did not stop:\n%s", s.Addr, s.Log())
 		s.Kill()
-	}
-}
-
-// Kill ends the server as a crash does, and waits. Its port stays reserved.
-func (s *Server) Kill() {
-	if process := s.running(); process != nil {
-		process.Kill()
 	}
 }
 
@@ -197,7 +134,7 @@ func (s *Server) Kill() {
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Stop()
-	s.launch()
+	check(s.t, s.StartAgain(s.t.Context()))
 }
 
 // Freeze suspends the server: its sockets stay open and nothing is answered.
@@ -207,20 +144,15 @@ func (s *Server) Freeze() { s.signal(syscall.SIGSTOP) }
 func (s *Server) Thaw() { s.signal(syscall.SIGCONT) }
 
 func (s *Server) signal(signal os.Signal) {
-	_ = s.running().Cmd.Process.Signal(signal) // fails only when it has already ended
-}
-
-func (s *Server) hostAndPort() (host, port string) {
-	host, port, _ = net.SplitHostPort(s.Addr)
-	return host, port
+	_ = s.Process().Cmd.Process.Signal(signal) // fails only when it has already ended
 }
 
 // Eventually waits until done returns true, and fails the test if that takes too long.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(launch.Timeout); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("still waiting after %v for %s", patience, what)
+			t.Fatalf("still waiting after %v for %s", launch.Timeout, what)
 		}
 	}
 }

@@ -3,21 +3,19 @@ package redistest
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
-)
 
-const slotCount = 16384
+	"github.com/respguard/respguard/test/launch"
+)
 
 // StartReplica starts a replica of primary, with primary's password, and waits until it is in sync.
 func StartReplica(t testing.TB, primary *Server, args ...string) *Server {
 	t.Helper()
-	host, port := primary.hostAndPort()
-	own := []string{"--replicaof", host, port}
-	if password := primary.Address().Password; password != "" {
+	own := []string{"--replicaof", launch.Host, strconv.Itoa(primary.Port)}
+	if password := primary.Password(); password != "" {
 		own = append(own, "--masterauth", password, "--requirepass", password)
 	}
 	replica := Start(t, append(own, args...)...)
@@ -31,33 +29,20 @@ func StartReplica(t testing.TB, primary *Server, args ...string) *Server {
 // Each line of config is added to their configuration files.
 func StartSentinels(t testing.TB, n int, name string, primary *Server, config ...string) []*Server {
 	t.Helper()
-	host, port := primary.hostAndPort()
 	lines := []string{
-		fmt.Sprintf("sentinel monitor %s %s %s %d", name, host, port, n/2+1),
+		fmt.Sprintf("sentinel monitor %s %s %d %d", name, launch.Host, primary.Port, n/2+1),
 		fmt.Sprintf("sentinel down-after-milliseconds %s 1000", name),
 		fmt.Sprintf("sentinel failover-timeout %s 3000", name),
 	}
-	if password := primary.Address().Password; password != "" {
+	if password := primary.Password(); password != "" {
 		lines = append(lines, fmt.Sprintf("sentinel auth-pass %s %q", name, password))
 	}
 	replicas := strings.Count(primary.do("INFO", "replication"), "state=online")
 
 	sentinels := make([]*Server, n)
 	for i := range sentinels {
-		s := newServer(t)
-		path := filepath.Join(s.Dir, "sentinel.conf")
-		text := fmt.Sprintf("port %d\nbind 127.0.0.1\n%s\n", s.Port, strings.Join(slices.Concat(lines, config), "\n"))
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatalf("redistest: %v", err)
-		}
-		s.args, s.readyLine = []string{path, "--sentinel"}, "sentinel id is"
-		for _, line := range config {
-			if password, ok := strings.CutPrefix(line, "requirepass "); ok {
-				s.args = append(s.args, "--requirepass", password) // where Address looks for it
-			}
-		}
-		s.launch()
-		sentinels[i] = s
+		sentinels[i] = newServer(t)
+		check(t, sentinels[i].StartSentinel(t.Context(), slices.Concat(lines, config)...))
 	}
 	for _, s := range sentinels {
 		s.awaitReply(fmt.Sprintf("slaves=%d,sentinels=%d", replicas, n), "INFO", "sentinel")
@@ -94,45 +79,13 @@ func StartCluster(t testing.TB, primaries, replicasEach int, args ...string) *Cl
 		args = append(args, "--masterauth", args[i+1])
 	}
 	nodes := make([]*Server, primaries*(1+replicasEach))
+	servers := make([]*launch.Redis, len(nodes))
 	for i := range nodes {
 		nodes[i] = Start(t, args...)
-		nodes[i].do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
+		servers[i] = nodes[i].Redis
 	}
-	c := &Cluster{Primaries: nodes[:primaries:primaries], Replicas: nodes[primaries:]}
-	for i, primary := range c.Primaries {
-		command := []any{"CLUSTER", "ADDSLOTS"}
-		for slot := i * slotCount / primaries; slot < (i+1)*slotCount/primaries; slot++ {
-			command = append(command, slot)
-		}
-		primary.do(command...)
-	}
-	for i, node := range nodes {
-		for _, other := range nodes[:i] {
-			host, port := other.hostAndPort()
-			node.do("CLUSTER", "MEET", host, port)
-		}
-	}
-	for i, replica := range c.Replicas {
-		id := c.Primaries[i%primaries].do("CLUSTER", "MYID")
-		replica.awaitReply(id, "CLUSTER", "NODES")
-		replica.do("CLUSTER", "REPLICATE", id)
-	}
-	c.awaitAgreement(t)
-	return c
-}
-
-func (c *Cluster) awaitAgreement(t testing.TB) {
-	t.Helper()
-	for _, replica := range c.Replicas {
-		replica.awaitReply("master_link_status:up", "INFO", "replication")
-	}
-	for _, node := range c.Nodes() {
-		node.awaitReply("cluster_state:ok", "CLUSTER", "INFO")
-		Eventually(t, node.Addr+" to know every node's role", func() bool {
-			view := node.do("CLUSTER", "NODES")
-			return strings.Count(view, "master ") == len(c.Primaries) && strings.Count(view, "slave ") == len(c.Replicas)
-		})
-	}
+	check(t, launch.FormCluster(t.Context(), servers, primaries))
+	return &Cluster{Primaries: nodes[:primaries:primaries], Replicas: nodes[primaries:]}
 }
 
 // do runs a command that must succeed, and returns its reply as text.

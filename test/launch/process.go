@@ -1,11 +1,11 @@
-package redistest
+package launch
 
 import (
 	"os/exec"
 	"runtime"
 )
 
-// Process is a child that does not outlive the test process, even one that panics or is killed.
+// Process is a child that does not outlive this process, even if this one panics or is killed.
 type Process struct {
 	Cmd  *exec.Cmd
 	done chan struct{}

@@ -1,17 +1,15 @@
-package redistest
+package launch
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
-	"testing"
 )
 
-// Build describes the server program that tests run.
+// Build describes a server program.
 type Build struct {
 	Path     string
 	Version  string // its own: "7.0.15", or Valkey's "9.1.0"
@@ -26,23 +24,14 @@ func (b Build) AtLeast(major, minor int) bool {
 	return b.major > major || b.major == major && b.minor >= minor
 }
 
-// Installed returns the build that REDIS_SERVER names, or else the one on PATH.
-// It fails the test if there is none.
-func Installed(t testing.TB) Build {
-	t.Helper()
-	build, err := findBuild()
-	if err != nil {
-		t.Fatalf("redistest: %v\nThese tests need a real server: run `make test`, which installs one, or set REDIS_SERVER.", err)
-	}
-	return build
-}
-
-var findBuild = sync.OnceValues(func() (Build, error) {
-	name := os.Getenv("REDIS_SERVER")
-	if name == "" {
-		name = "redis-server"
-	}
+// Find identifies a server program, given by its path or by its name on PATH.
+func Find(name string) (Build, error) {
 	path, err := exec.LookPath(name)
+	if err != nil {
+		return Build{}, err
+	}
+	// A server runs in a directory of its own.
+	path, err = filepath.Abs(path)
 	if err != nil {
 		return Build{}, err
 	}
@@ -60,4 +49,4 @@ var findBuild = sync.OnceValues(func() (Build, error) {
 		build.minor, _ = strconv.Atoi(match[3])
 	}
 	return build, nil
-})
+}

@@ -1,4 +1,4 @@
-package redistest
+package launch
 
 import (
 	"os/exec"
