@@ -13,9 +13,11 @@ SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 build: ## build bin/respguard
 	$(BUILD) -o bin/respguard ./cmd/respguard
 
+# Most tests wait for a server or a timer, so more run at once than there are cores. By default each
+# test program would also sleep for a second at exit, and go test would repeat a part of `make lint`.
 test: ## run the tests with -race; REDIS_SERVER picks the server, PACKAGES the tests
 	@.ci/install $(if $(REDIS_SERVER),,redis-server) chromium
-	go test -race -count=1 -timeout 9m $(TESTFLAGS) $(PACKAGES)
+	GORACE="atexit_sleep_ms=0 $$GORACE" go test -race -vet=off -count=1 -timeout 9m -p 4 -parallel 8 $(TESTFLAGS) $(PACKAGES)
 
 test-servers: ## run the tests on each of SERVERS
 	@set -e; for server in $(SERVERS); do \
@@ -24,9 +26,11 @@ test-servers: ## run the tests on each of SERVERS
 		$(MAKE) --no-print-directory test REDIS_SERVER=$$program; \
 	done
 
+# With -race, both reuse the packages that were compiled for the tests.
 lint: ## run go vet and golangci-lint on all code and tests
-	go vet $(PACKAGES)
-	@set -e; linter=$$(.ci/install --path golangci-lint); echo "golangci-lint run $(PACKAGES)"; $$linter run $(PACKAGES)
+	go vet -race $(PACKAGES)
+	@set -e; linter=$$(.ci/install --path golangci-lint); echo "golangci-lint run $(PACKAGES)"; \
+		GOFLAGS="$$(go env GOFLAGS) -race" $$linter run $(PACKAGES)
 
 dist: ## build an archive for each of PLATFORMS, with checksums, in dist/
 	rm -rf dist

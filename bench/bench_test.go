@@ -30,6 +30,7 @@ func quick(args ...string) []string {
 }
 
 func TestComparesSavesAndRendersAgain(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	saved, page := filepath.Join(dir, "run.json"), filepath.Join(dir, "page.md")
 	shown := bench(t, quick("get-p256", "multi", "blpop", "pubsub", "exemptions-get", "--respguard", harness.Binary(t), "--json", saved)...)
@@ -63,6 +64,7 @@ func TestComparesSavesAndRendersAgain(t *testing.T) {
 
 // A mix must get the replies that it expects, time after time, and a Cluster must form behind the relays.
 func TestDelayedRowsAndRetriesRunDirectly(t *testing.T) {
+	t.Parallel()
 	saved := filepath.Join(t.TempDir(), "run.json")
 	bench(t, quick("rtt-sidekiq", "rtt-cluster-blpop", "retry-xrange", "--respguard=none", "--peers=direct", "--json", saved)...)
 	report, err := results.Read([]string{saved})
@@ -80,6 +82,7 @@ func TestDelayedRowsAndRetriesRunDirectly(t *testing.T) {
 }
 
 func TestTargetKeepsToItsOwnKeys(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	conn := redistest.Dial(t, server.Addr)
 	conn.Do("SET", "mine", "kept")
@@ -114,6 +117,7 @@ func TestTargetKeepsToItsOwnKeys(t *testing.T) {
 }
 
 func TestErrorsDoNotPassForSpeed(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	redistest.Dial(t, server.Addr).Do("ACL", "SETUSER", "default", "-hgetall")
 	var out strings.Builder

@@ -45,6 +45,7 @@ func TestRequirepass(t *testing.T) {
 }
 
 func TestBulkTrafficAndScriptsOutliveAPasswordChange(t *testing.T) {
+	t.Parallel()
 	server, p := harness.Front(t, harness.Options{})
 	value, pipeline := strings.Repeat("v", 300<<10), strings.Repeat(redistest.Encode("PING"), 5000)
 	clients := []*redistest.Conn{p.Dial(), p.Dial(), p.Dial(), p.Dial()}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -44,11 +45,18 @@ type pair struct {
 // closed stands for the end of a connection in what a step returns.
 const closed = "<closed>"
 
-var (
-	helloID     = regexp.MustCompile(`\$2\r\nid\r\n:\d+\r\n`)
-	ioCounts    = regexp.MustCompile(`total_(?:reads|writes)_processed:(\d+)`)
-	clientState = regexp.MustCompile(`(?m)^(blocked_clients|tracking_clients|pubsub_channels|pubsub_patterns|pubsubshard_channels):\d+`)
-)
+var helloID = regexp.MustCompile(`\$2\r\nid\r\n:\d+\r\n`)
+
+// infoNumbers returns the value of each named field of an INFO reply, or 0 for one that this server lacks.
+func infoNumbers(info string, names ...string) []int {
+	numbers := make([]int, len(names))
+	for i, name := range names {
+		_, rest, _ := strings.Cut(info, "\n"+name+":")
+		value, _, _ := strings.Cut(rest, "\r")
+		numbers[i], _ = strconv.Atoi(value)
+	}
+	return numbers
+}
 
 // withoutIDs hides the one part of a reply that no two connections share.
 func withoutIDs(replies []byte) string {
@@ -200,12 +208,10 @@ func (w *twin) compare() map[string]string {
 func (w *twin) settle() {
 	const ownReadAndWrite = 2
 	for previous, calm := 0, 0; calm < 2; {
-		count := 0
-		for _, match := range ioCounts.FindAllStringSubmatch(w.bare.Do("INFO", "stats"), -1) {
-			n, _ := strconv.Atoi(match[1])
-			count += n
-		}
-		if calm++; count != previous+ownReadAndWrite {
+		counts := infoNumbers(w.bare.Do("INFO", "stats"), "total_reads_processed", "total_writes_processed")
+		count := counts[0] + counts[1]
+		calm++
+		if count != previous+ownReadAndWrite {
 			calm = 0
 		}
 		previous = count
@@ -220,7 +226,8 @@ func (w *twin) settle() {
 // state sums up a server's data, and the clients that wait or listen there.
 func (w *twin) state(admin *redistest.Conn) string {
 	replies := harness.Ask(w.t, admin, "INFO clients ; INFO stats ; PUBSUB NUMSUB news sport ; DEBUG DIGEST")
-	return fmt.Sprint(clientState.FindAllString(replies[0]+replies[1], -1), replies[2:])
+	names := []string{"blocked_clients", "tracking_clients", "pubsub_channels", "pubsub_patterns", "pubsubshard_channels"}
+	return fmt.Sprint(names, infoNumbers(replies[0]+replies[1], names...), replies[2:])
 }
 
 // finish checks that the proxy has nothing more to say, and has closed no one.
@@ -257,13 +264,17 @@ func (c *pair) collect() bool {
 	return len(data) > 0
 }
 
+// readBuffers saves an allocation for each of the many reads that find nothing.
+var readBuffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
+
 // readAvailable reads once without waiting.
 func readAvailable(conn interface {
 	net.Conn
 	syscall.Conn
 },
 ) []byte {
-	var buffer [16 << 10]byte
+	buffer := readBuffers.Get().(*[16 << 10]byte)
+	defer readBuffers.Put(buffer)
 	n := 0
 	_ = conn.SetReadDeadline(time.Time{})
 	raw, err := conn.SyscallConn()
@@ -279,7 +290,7 @@ func readAvailable(conn interface {
 	case n <= 0:
 		return []byte(closed)
 	}
-	return buffer[:n]
+	return slices.Clone(buffer[:n])
 }
 
 // readUntil reads until it has as much as is wanted, or no more comes.

@@ -74,7 +74,8 @@ func build(variant string, flags ...string) (string, error) {
 	}
 
 	latest := filepath.Join(dir, "respguard")
-	args := append([]string{"build", "-buildvcs=false", "-o", latest}, flags...)
+	// Leaving out the debugger's tables halves the time to link. Stack traces do not need them.
+	args := append([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", latest}, flags...)
 	cmd := exec.Command("go", append(args, "./cmd/respguard")...)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {

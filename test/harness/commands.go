@@ -1,7 +1,7 @@
 package harness
 
 import (
-	"regexp"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -9,23 +9,50 @@ import (
 	"github.com/respguard/respguard/test/redistest"
 )
 
-var word = regexp.MustCompile(`"(?:\\.|[^"\\])*"|\S+`)
-
 // Commands reads commands written as in `SET k "a\r\nb" ; GET k`. A lone
 // semicolon ends a command, and a quoted word is a Go string.
+//
+// It uses no regexp, which under the race detector takes seconds for a value of a megabyte.
 func Commands(text string) [][]string {
 	commands := [][]string{nil}
-	for _, w := range word.FindAllString(text, -1) {
-		if w == ";" {
+	for {
+		text = strings.TrimLeft(text, spaces)
+		if text == "" {
+			return commands
+		}
+		word := text[:wordLength(text)]
+		text = text[len(word):]
+		if word == ";" {
 			commands = append(commands, nil)
 			continue
 		}
-		if unquoted, err := strconv.Unquote(w); err == nil && w[0] == '"' {
-			w = unquoted
+		if word[0] == '"' {
+			if unquoted, err := strconv.Unquote(word); err == nil {
+				word = unquoted
+			}
 		}
-		commands[len(commands)-1] = append(commands[len(commands)-1], w)
+		commands[len(commands)-1] = append(commands[len(commands)-1], word)
 	}
-	return commands
+}
+
+const spaces = " \t\n\f\r"
+
+// wordLength measures the word that text starts with: up to its closing quote if it has one, or else to a space.
+func wordLength(text string) int {
+	if text[0] == '"' {
+		for i := 1; i < len(text); i++ {
+			switch text[i] {
+			case '\\':
+				i++
+			case '"':
+				return i + 1
+			}
+		}
+	}
+	if end := strings.IndexAny(text, spaces); end >= 0 {
+		return end
+	}
+	return len(text)
 }
 
 // Pipeline returns Commands(text) as a client sends them.
@@ -80,11 +107,9 @@ func Stat(t testing.TB, server *redistest.Server, label string) int {
 	if err != nil {
 		t.Fatalf("INFO: %v", err)
 	}
-	match := regexp.MustCompile(`\n` + regexp.QuoteMeta(label) + `(\d+)`).FindStringSubmatch(info)
-	if match == nil {
-		return 0
-	}
-	n, _ := strconv.Atoi(match[1])
+	_, rest, _ := strings.Cut(info, "\n"+label)
+	n := 0
+	_, _ = fmt.Sscanf(rest, "%d", &n) // it stays 0 if there is no number
 	return n
 }
 

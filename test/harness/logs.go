@@ -3,7 +3,9 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
+	"sync"
 )
 
 // Fields is one JSON log line, or the fields that a wanted line has.
@@ -28,18 +30,36 @@ func (f Fields) Has(want Fields) bool {
 	return true
 }
 
+// parsedLogs keeps the lines already decoded, since a test that waits asks for them many times.
+type parsedLogs struct {
+	mu     sync.Mutex
+	lines  []Fields
+	offset int // in stderr, of the first line not yet decoded
+}
+
 // Logs returns the JSON log lines so far that have the wanted fields; all for nil.
 func (p *Process) Logs(want Fields) []Fields {
-	var lines []Fields
-	for text := range strings.Lines(p.Stderr()) {
+	p.logs.mu.Lock()
+	defer p.logs.mu.Unlock()
+	for text := range strings.Lines(p.stderr.from(p.logs.offset)) {
+		if !strings.HasSuffix(text, "\n") {
+			break // the rest of it is still to come
+		}
+		p.logs.offset += len(text)
 		decoder := json.NewDecoder(strings.NewReader(text))
 		decoder.UseNumber()
 		var line Fields
-		if decoder.Decode(&line) == nil && line.Has(want) {
-			lines = append(lines, line)
+		if decoder.Decode(&line) == nil {
+			p.logs.lines = append(p.logs.lines, line)
 		}
 	}
-	return lines
+	var found []Fields
+	for _, line := range p.logs.lines {
+		if line.Has(want) {
+			found = append(found, maps.Clone(line))
+		}
+	}
+	return found
 }
 
 // WaitLog returns the first log line that has the wanted fields, once there is one.

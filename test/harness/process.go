@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,9 +15,13 @@ import (
 // Patience bounds every wait. It is long because only failing tests use it up.
 const Patience = 20 * time.Second
 
+// NoSleepAtExit is a variable that spares a process the second that the race detector sleeps at exit.
+const NoSleepAtExit = "GORACE=atexit_sleep_ms=0"
+
 const maxLoggedOutput = 8 << 10
 
-var crash = regexp.MustCompile(`(?m)WARNING: DATA RACE|^panic: |^fatal error: |^goroutine \d+ \[running\]|runtime error: `)
+// crashMarks are what the runtime prints for a data race or a panic, even one that net/http recovers from.
+var crashMarks = []string{"WARNING: DATA RACE", "\npanic: ", "\nfatal error: ", " [running]:", "runtime error: "}
 
 // Process is one run of respguard. It is stopped when its test ends, and a
 // panic or a data race fails that test.
@@ -26,6 +29,7 @@ type Process struct {
 	t              testing.TB
 	cmd            *exec.Cmd
 	stdout, stderr output
+	logs           parsedLogs
 	exited         chan struct{}
 }
 
@@ -46,7 +50,13 @@ func Run(t testing.TB, args ...string) Result {
 // Spawn starts a subcommand and leaves it running.
 func Spawn(t testing.TB, args ...string) *Process {
 	t.Helper()
-	return spawn(t, Binary(t), args, nil)
+	return SpawnProgram(t, Binary(t), args...)
+}
+
+// SpawnProgram is Spawn for another build of respguard, or a script that runs it.
+func SpawnProgram(t testing.TB, path string, args ...string) *Process {
+	t.Helper()
+	return spawn(t, path, args, nil)
 }
 
 func spawn(t testing.TB, path string, args, env []string) *Process {
@@ -57,8 +67,7 @@ func spawn(t testing.TB, path string, args, env []string) *Process {
 			p.cmd.Env = append(p.cmd.Env, variable)
 		}
 	}
-	// By default the race detector sleeps for a second at exit.
-	p.cmd.Env = append(append(p.cmd.Env, "GORACE=atexit_sleep_ms=0"), env...)
+	p.cmd.Env = append(append(p.cmd.Env, NoSleepAtExit), env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = dieWithParent()
 	if err := p.cmd.Start(); err != nil {
@@ -75,11 +84,23 @@ func spawn(t testing.TB, path string, args, env []string) *Process {
 func (p *Process) finish() {
 	p.Kill()
 	stderr := p.Stderr()
-	if at := crash.FindStringIndex(stderr); at != nil {
-		p.t.Errorf("respguard crashed or raced:\n%s", stderr[at[0]:min(len(stderr), at[0]+maxLoggedOutput)])
+	if crash := fromFirstCrash(stderr); crash != "" {
+		p.t.Errorf("respguard crashed or raced:\n%s", crash[:min(len(crash), maxLoggedOutput)])
 	} else if p.t.Failed() {
 		p.t.Logf("respguard's stderr ends with:\n%s", stderr[max(0, len(stderr)-maxLoggedOutput):])
 	}
+}
+
+// fromFirstCrash returns stderr from the line of its first crash mark on, or "" if it has none.
+func fromFirstCrash(stderr string) string {
+	text := "\n" + stderr
+	first := len(text)
+	for _, mark := range crashMarks {
+		if at := strings.Index(text, mark); at >= 0 {
+			first = min(first, strings.LastIndexByte(text[:at+1], '\n')+1)
+		}
+	}
+	return text[first:]
 }
 
 // PID returns the process id.
@@ -173,8 +194,11 @@ func (o *output) Write(p []byte) (int, error) {
 	return o.buffer.Write(p)
 }
 
-func (o *output) String() string {
+func (o *output) String() string { return o.from(0) }
+
+// from returns what follows the first offset bytes.
+func (o *output) from(offset int) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.buffer.String()
+	return string(o.buffer.Bytes()[offset:])
 }

@@ -30,6 +30,7 @@ type Options struct {
 	Flags    []string // further flags
 	Env      []string // further variables, as NAME=value
 	Plain    bool     // build without the race detector, to measure memory
+	Program  string   // another build of respguard, or a script that runs it; default: Binary
 }
 
 // Proxy is a running `respguard serve`.
@@ -59,7 +60,10 @@ func Start(t testing.TB, o Options) *Proxy {
 		replaceFile(t, p.ConfigPath, o.Config)
 		args = append(args, "--config", p.ConfigPath)
 	}
-	p.Process = spawn(t, binary(t, o.Plain), append(args, o.Flags...), o.Env)
+	if o.Program == "" {
+		o.Program = binary(t, o.Plain)
+	}
+	p.Process = spawn(t, o.Program, append(args, o.Flags...), o.Env)
 
 	line := p.WaitLog(Fields{"msg": "listening"})
 	addrs, _ := line["listen"].([]any)

@@ -56,6 +56,7 @@ func run(t *testing.T, stdin io.Reader, code int, args []string, phrases ...stri
 	t.Helper()
 	var out, errOut bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), harness.Binary(t), args...)
+	cmd.Env = append(os.Environ(), harness.NoSleepAtExit)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &out, &errOut
 	err := cmd.Run()
 	all := out.String() + errOut.String()
@@ -112,6 +113,7 @@ func populate(t *testing.T, server *redistest.Server) {
 }
 
 func TestScanAndRDBFeedPurge(t *testing.T) {
+	t.Parallel()
 	for _, source := range []string{"scan", "rdb"} {
 		t.Run(source, func(t *testing.T) {
 			t.Parallel()

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -175,13 +176,16 @@ func writeFile(t testing.TB, path, text string) {
 
 func freeAddr(t testing.TB) string { return fmt.Sprintf("127.0.0.1:%d", redistest.FreePort(t)) }
 
-// runUnder makes the harness start the binary from a shell that has first run setUp.
-// A test that calls it cannot be parallel.
-func runUnder(t *testing.T, setUp string) {
+// wrapperScript returns a program that runs the shell command setUp, and then respguard.
+func wrapperScript(t *testing.T, setUp string) string {
 	t.Helper()
 	script := filepath.Join(t.TempDir(), "respguard")
-	check(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\n%s\nexec '%s' \"$@\"\n", setUp, harness.Binary(t)), 0o700))
-	t.Setenv("E2E_BINARY", script)
+	text := fmt.Appendf(nil, "#!/bin/sh\n%s\nexec '%s' \"$@\"\n", setUp, harness.Binary(t))
+	// A child that another test forked now would hold the file open for writing, and it could not be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	check(t, os.WriteFile(script, text, 0o700))
+	return script
 }
 
 // fillHash makes a hash that the default policy will not let anyone read whole.

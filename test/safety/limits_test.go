@@ -190,9 +190,9 @@ func TestRedisAtItsOwnMaxClients(t *testing.T) {
 }
 
 func TestRunningOutOfDescriptors(t *testing.T) {
+	t.Parallel()
 	const limit = 128
-	runUnder(t, "ulimit -n 128")
-	server, p := harness.Front(t, harness.Options{Config: "timeouts: {hold: 200ms}"})
+	server, p := harness.Front(t, harness.Options{Program: wrapperScript(t, "ulimit -n 128"), Config: "timeouts: {hold: 200ms}"})
 	var conns []*redistest.Conn
 	for {
 		c := p.Dial()

@@ -166,10 +166,11 @@ func TestClientListHidesLinksThatAreBeingOpened(t *testing.T) {
 }
 
 func TestNoDescriptorForALinkIsItsOwnCause(t *testing.T) {
-	runUnder(t, "ulimit -n 64")
+	t.Parallel()
+	program := wrapperScript(t, "ulimit -n 64")
 	for _, host := range []string{"127.0.0.1", "localhost"} {
 		server := redistest.Start(t)
-		p := harness.Start(t, harness.Options{Upstream: fmt.Sprint(host, ":", server.Port), Config: shortHold})
+		p := harness.Start(t, harness.Options{Program: program, Upstream: fmt.Sprint(host, ":", server.Port), Config: shortHold})
 		conns := make([]*redistest.Conn, 30)
 		for i := range conns {
 			conns[i] = served(t, p)

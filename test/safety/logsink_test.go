@@ -20,10 +20,10 @@ import (
 func frontWithLogPipe(t *testing.T) (*harness.Proxy, *os.File) {
 	pipe := filepath.Join(t.TempDir(), "log")
 	check(t, syscall.Mkfifo(pipe, 0o600))
-	runUnder(t, fmt.Sprintf("exec 2>'%s'", pipe))
+	program := wrapperScript(t, fmt.Sprintf("exec 2>'%s'", pipe))
 	p := &harness.Proxy{Addr: freeAddr(t), Admin: freeAddr(t), ConfigPath: filepath.Join(t.TempDir(), "respguard.yml")}
 	writeFile(t, p.ConfigPath, "rules: {big_value: {max_bytes: 1KiB}}\n")
-	p.Process = harness.Spawn(t, "serve", "--config", p.ConfigPath, "--upstream", redistest.Start(t).Addr, "--listen", p.Addr, "--admin", p.Admin)
+	p.Process = harness.SpawnProgram(t, program, "serve", "--config", p.ConfigPath, "--upstream", redistest.Start(t).Addr, "--listen", p.Addr, "--admin", p.Admin)
 	sink, err := os.Open(pipe)
 	check(t, err)
 	t.Cleanup(func() { _ = sink.Close() })
@@ -66,6 +66,7 @@ func logUntilLinesDrop(t *testing.T, p *harness.Proxy) {
 }
 
 func TestStalledLogSinkBlocksNothing(t *testing.T) {
+	t.Parallel()
 	p, _ := frontWithLogPipe(t)
 	logUntilLinesDrop(t, p)
 	p.Signal(syscall.SIGTERM)
@@ -73,6 +74,7 @@ func TestStalledLogSinkBlocksNothing(t *testing.T) {
 }
 
 func TestLogSinkThatGoesAwayStopsNothing(t *testing.T) {
+	t.Parallel()
 	p, sink := frontWithLogPipe(t)
 	check(t, sink.Close())
 	logUntilLinesDrop(t, p)

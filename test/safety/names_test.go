@@ -92,7 +92,7 @@ type twoHosts struct {
 	operator *redistest.Conn // on the new server
 }
 
-func startTwoHosts(t *testing.T, pointsAt string) twoHosts {
+func startTwoHosts(t *testing.T, program, pointsAt string) twoHosts {
 	h := twoHosts{names: startNameServer(t), old: redistest.Start(t)}
 	port := strconv.Itoa(h.old.Port)
 	redistest.Start(t, "--bind", newHost, "--port", port, "--protected-mode", "no")
@@ -103,7 +103,7 @@ func startTwoHosts(t *testing.T, pointsAt string) twoHosts {
 		h.names.pointAt(pointsAt)
 	}
 	h.Proxy = harness.Start(t, harness.Options{
-		Upstream: "redis.test:" + port, Config: longHold, Env: []string{"TEST_NAME_SERVER=" + h.names.addr},
+		Program: program, Upstream: "redis.test:" + port, Config: longHold, Env: []string{"TEST_NAME_SERVER=" + h.names.addr},
 	})
 	return h
 }
@@ -113,10 +113,12 @@ func (h twoHosts) demoteOld(t *testing.T) {
 }
 
 func TestUpstreamName(t *testing.T) {
-	t.Setenv("E2E_BINARY", buildWithOwnResolver(t))
+	t.Parallel()
+	program := buildWithOwnResolver(t)
 
 	t.Run("does not resolve at first", func(t *testing.T) {
-		h := startTwoHosts(t, "")
+		t.Parallel()
+		h := startTwoHosts(t, program, "")
 		waitReadiness(t, h.Proxy, http.StatusServiceUnavailable)
 		h.WaitStderr("no such host")
 		c := h.Dial()
@@ -128,7 +130,8 @@ func TestUpstreamName(t *testing.T) {
 	})
 
 	t.Run("moves after its server has died", func(t *testing.T) {
-		h := startTwoHosts(t, oldHost)
+		t.Parallel()
+		h := startTwoHosts(t, program, oldHost)
 		c := served(t, h.Proxy)
 		killAndWait(h.old, h.Proxy)
 		c.Send("GET", "host")
@@ -138,7 +141,8 @@ func TestUpstreamName(t *testing.T) {
 	})
 
 	t.Run("moves before its server is demoted", func(t *testing.T) {
-		h := startTwoHosts(t, oldHost)
+		t.Parallel()
+		h := startTwoHosts(t, program, oldHost)
 		c := served(t, h.Proxy)
 		h.names.pointAt(newHost)
 		h.demoteOld(t)
@@ -149,7 +153,8 @@ func TestUpstreamName(t *testing.T) {
 
 	// The usual order in a managed service's failover: the record lags behind.
 	t.Run("moves after its server is demoted", func(t *testing.T) {
-		h := startTwoHosts(t, oldHost)
+		t.Parallel()
+		h := startTwoHosts(t, program, oldHost)
 		c := served(t, h.Proxy)
 		h.demoteOld(t)
 		harness.Expect(t, c, "INCR n", "-READONLY")
@@ -161,7 +166,8 @@ func TestUpstreamName(t *testing.T) {
 
 	// A shared link on one server and a borrowed one on the other would split a client's writes between them.
 	t.Run("moves while its server stays a primary", func(t *testing.T) {
-		h := startTwoHosts(t, oldHost)
+		t.Parallel()
+		h := startTwoHosts(t, program, oldHost)
 		c := served(t, h.Proxy)
 		h.names.pointAt(newHost)
 		harness.Expect(t, c, "WATCH host ; GET host ; UNWATCH", ok, bulk("new"), ok)
