@@ -31,7 +31,8 @@ func (d *document) decode(c *Config, dir string) (lines map[string]int, err erro
 
 // decodeEntry reads a setting, or a section of them. e.name is its whole path: empty at the top.
 func (d *decoder) decodeEntry(e entry) (err error) {
-	if e.value, err = d.resolve(e.value); err != nil {
+	e.value, err = d.resolve(e.value)
+	if err != nil {
 		return err
 	}
 	if s, ok := d.find(e.name); ok {

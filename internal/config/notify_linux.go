@@ -19,13 +19,15 @@ const (
 	nameEvents  = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
 	writeEvents = unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB
 	maxLinks    = 40 // as the kernel allows
-	// rest bounds the wake-ups that a busy file in the same directory, such as a log, can cause.
-	rest = 50 * time.Millisecond
+	// readPause bounds the wake-ups that a busy file in the same directory, such as a log, can cause.
+	readPause = 50 * time.Millisecond
 )
 
 // inotify follows a path and not a file: it watches each name that the kernel passes on the way to it,
 // so it sees an editor's rename and the swap of a ConfigMap's ..data link as well as writes in place.
-// It stands in for fsnotify, which does not tell when a writer closes the file.
+//
+// fsnotify cannot do this job, because it does not report that a writer has closed the file. That event is
+// the only sign of an unfinished write when the file belongs to another user, as it does in /etc: see hasWriter.
 type inotify struct {
 	path    string
 	file    *os.File // the instance, in the runtime's poller
@@ -54,7 +56,7 @@ func newNotifier(path string) (notifier, error) {
 	}
 	go func() {
 		for raw.Read(func(uintptr) bool { return n.drain() }) == nil {
-			time.Sleep(rest)
+			time.Sleep(readPause)
 		}
 	}()
 	return n, nil
@@ -102,7 +104,8 @@ func (n *inotify) arm() error {
 	at, ahead := "/", splitPath(path)
 	for links := 0; len(ahead) > 0 && links <= maxLinks; {
 		name, mask := ahead[0], uint32(nameEvents)
-		if ahead = ahead[1:]; len(ahead) == 0 {
+		ahead = ahead[1:]
+		if len(ahead) == 0 {
 			mask |= writeEvents
 		}
 		err = n.watch(at, name, mask)
@@ -173,7 +176,7 @@ func (n *inotify) take(event unix.InotifyEvent, name string) {
 		}
 		_ = n.arm() // a directory that is missing now is watched when its name comes back
 	}
-	nudge(n.changed)
+	trySend(n.changed)
 }
 
 // hasWriter asks the kernel, which refuses a read lease on a file that is open for writing. Only the

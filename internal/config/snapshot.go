@@ -38,18 +38,19 @@ func readSnapshot(path string) snapshot {
 	return snapshot{content: content, info: info, err: err, open: open}
 }
 
-// readAtRest is readSnapshot for start-up, where no old policy can stand in: it waits for a write
+// readWhenFinished is readSnapshot for start-up, where no old policy can stand in: it waits for a write
 // in progress to end, or to pause for longer than a live writer would.
-func readAtRest(path string, p patience) snapshot {
+func readWhenFinished(path string, delays reloadDelays) snapshot {
 	file := readSnapshot(path)
 	for since := time.Now(); file.isRegular(); {
-		justEmptied := len(file.content) == 0 && time.Since(file.info.ModTime()).Abs() < p.written
-		if !file.open && !justEmptied || time.Since(since) > p.cutShort {
+		justEmptied := len(file.content) == 0 && time.Since(file.info.ModTime()).Abs() < delays.written
+		if !file.open && !justEmptied || time.Since(since) > delays.cutShort {
 			break
 		}
-		time.Sleep(p.replaced)
+		time.Sleep(delays.replaced)
 		previous := file
-		if file = readSnapshot(path); !file.sameAs(previous) {
+		file = readSnapshot(path)
+		if !file.sameAs(previous) {
 			since = time.Now()
 		}
 	}

@@ -36,7 +36,7 @@ func AddFlags(flags *pflag.FlagSet) {
 type Source struct {
 	flags   *pflag.FlagSet
 	hangups chan os.Signal
-	patience
+	delays  reloadDelays
 
 	// About the last Load; Watch takes them over.
 	loaded snapshot
@@ -53,7 +53,7 @@ type loadResult struct {
 // NewSource reads flags that AddFlags has added, once they are parsed. From here on SIGHUP no longer
 // ends the process: one that comes before Watch has started waits for it.
 func NewSource(flags *pflag.FlagSet) *Source {
-	s := &Source{flags: flags, hangups: make(chan os.Signal, 1), patience: defaultPatience}
+	s := &Source{flags: flags, hangups: make(chan os.Signal, 1), delays: defaultDelays}
 	signal.Notify(s.hangups, syscall.SIGHUP)
 	return s
 }
@@ -68,7 +68,7 @@ func (s *Source) Path() string {
 func (s *Source) Load() (*Config, error) {
 	var file snapshot
 	if path := s.Path(); path != "" {
-		file = readAtRest(path, s.patience)
+		file = readWhenFinished(path, s.delays)
 	}
 	result, err := s.build(file)
 	if err != nil {
@@ -96,7 +96,8 @@ func (s *Source) build(file snapshot) (*loadResult, error) {
 
 	var err error
 	var lines map[string]int
-	if result.document, err = parseDocument(file.content); err == nil {
+	result.document, err = parseDocument(file.content)
+	if err == nil {
 		lines, err = result.document.decode(c, filepath.Dir(path))
 	}
 	if err != nil {

@@ -39,7 +39,8 @@ func oneOf[T ~string](choices ...T) func(string) (T, error) {
 	return func(text string) (T, error) {
 		names := make([]string, len(choices))
 		for i, choice := range choices {
-			if names[i] = string(choice); strings.EqualFold(text, names[i]) {
+			names[i] = string(choice)
+			if strings.EqualFold(text, names[i]) {
 				return choice, nil
 			}
 		}

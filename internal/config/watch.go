@@ -9,16 +9,16 @@ import (
 	"go.uber.org/zap"
 )
 
-// patience is how long a changed file must stay as it is before it takes effect. The first part of
+// reloadDelays is how long a changed file must stay as it is before it takes effect. The first part of
 // a valid file is often valid too, and a writer that closes the file between parts leaves no other sign.
-type patience struct {
+type reloadDelays struct {
 	replaced time.Duration // swapped in whole, by a rename or a symbolic link
 	written  time.Duration // written in place, and closed
 	cutShort time.Duration // the same, and it looks unfinished
 	poll     time.Duration // between looks, where the system does not report changes
 }
 
-var defaultPatience = patience{replaced: 100 * time.Millisecond, written: time.Second, cutShort: 3 * time.Second, poll: 2 * time.Second}
+var defaultDelays = reloadDelays{replaced: 100 * time.Millisecond, written: time.Second, cutShort: 3 * time.Second, poll: 2 * time.Second}
 
 // fileState is how the file came to be as it is.
 type fileState int
@@ -54,10 +54,10 @@ func (s *Source) Watch(ctx context.Context, current *Config, log *zap.Logger, ap
 		if !errors.Is(err, errors.ErrUnsupported) {
 			log.Warn("cannot watch the config file; polling it", zap.Error(err))
 		}
-		events = newPoller(s.poll)
+		events = newPoller(s.delays.poll)
 	}
 	defer events.close()
-	w := &watcher{Source: s, events: events, log: log, apply: apply, current: current, judged: s.loaded, seen: s.loaded}
+	w := &watcher{Source: s, events: events, log: log, apply: apply, current: current, handled: s.loaded, seen: s.loaded}
 	w.run(ctx)
 }
 
@@ -80,11 +80,11 @@ type watcher struct {
 	apply   func(*Config) error
 	current *Config
 
-	judged snapshot // the last one applied or rejected, so that each is logged once
-	seen   snapshot // the last one read
-	settle *time.Timer
-	asked  bool // SIGHUP has come and is not yet answered
-	held   bool // a writer had the file when the last wait ended
+	handled       snapshot // the last one applied or rejected, so that each is logged once
+	seen          snapshot // the last one read
+	settle        *time.Timer
+	hangupPending bool // SIGHUP has come and is not yet answered
+	awaitingClose bool // a writer had the file when the last wait ended
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -95,60 +95,60 @@ func (w *watcher) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-w.events.changes():
-			if w.look() || w.held || w.events.state() != unknown {
-				w.wait()
+			if w.reread() || w.awaitingClose || w.events.state() != unknown {
+				w.restartDelay()
 			}
 		case <-w.hangups:
-			w.asked = true
-			w.look()
-			w.conclude()
+			w.hangupPending = true
+			w.reread()
+			w.reloadIfFinished()
 		case <-w.settle.C:
-			if w.look() {
-				w.wait()
+			if w.reread() {
+				w.restartDelay()
 			} else {
-				w.conclude()
+				w.reloadIfFinished()
 			}
 		}
 	}
 }
 
-// look reads the file and reports whether it has changed since the last look.
-func (w *watcher) look() bool {
+// reread reads the file and reports whether it has changed since the last read.
+func (w *watcher) reread() bool {
 	previous := w.seen
 	w.seen = readSnapshot(w.Path())
 	return !w.seen.sameAs(previous)
 }
 
-func (w *watcher) wait() {
-	w.held = false
+func (w *watcher) restartDelay() {
+	w.awaitingClose = false
 	switch {
 	case w.seen.err != nil: // an editor has moved it aside, perhaps
-		w.settle.Reset(w.written)
+		w.settle.Reset(w.delays.written)
 	case w.events.state() == replaced:
-		w.settle.Reset(w.replaced)
+		w.settle.Reset(w.delays.replaced)
 	case w.seen.looksCutShort(w.loaded):
-		w.settle.Reset(w.cutShort)
+		w.settle.Reset(w.delays.cutShort)
 	default:
-		w.settle.Reset(w.written)
+		w.settle.Reset(w.delays.written)
 	}
 }
 
-// conclude acts on the file as last seen, unless a writer still has it.
-func (w *watcher) conclude() {
-	if w.seen.sameAs(w.judged) && !w.asked {
+// reloadIfFinished acts on the file as last seen, unless a writer still has it.
+func (w *watcher) reloadIfFinished() {
+	if w.seen.sameAs(w.handled) && !w.hangupPending {
 		return
 	}
 	// The state is taken after the read, so it covers every write that the read saw.
 	if state := w.events.state(); state == writing || state != closed && w.seen.open {
 		w.log.Info("config file is still open for writing; the old config stays until it is closed")
-		w.held = true
+		w.awaitingClose = true
 		return
 	}
-	if w.look() {
-		w.wait()
+	if w.reread() {
+		w.restartDelay()
 		return
 	}
-	w.judged, w.asked = w.seen, false
+	w.handled, w.hangupPending = w.seen, false
 	if err := w.reload(); err != nil {
 		w.log.Error("config rejected; the old one stays in force", zap.Error(err))
 	}
@@ -209,7 +209,7 @@ func newPoller(interval time.Duration) *poller {
 			case <-ctx.Done():
 				return
 			case <-time.After(interval):
-				nudge(p.ticks)
+				trySend(p.ticks)
 			}
 		}
 	}()
@@ -220,7 +220,7 @@ func (p *poller) changes() <-chan struct{} { return p.ticks }
 func (*poller) state() fileState           { return unknown }
 func (p *poller) close()                   { p.stop() }
 
-func nudge(c chan<- struct{}) {
+func trySend(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

@@ -38,6 +38,23 @@ func TestSlowWriterNeverTakesEffectEarly(t *testing.T) {
 	}
 }
 
+// The tests own their files, so hasWriter sees a writer for them. A proxy that runs as another user has only this.
+func TestNotifierTellsAnOpenWriterFromAClosedOne(t *testing.T) {
+	t.Parallel()
+	path := write(t, t.TempDir()+"/c.yml", elements(1))
+	events := must(newNotifier(path))
+	defer events.close()
+	file := must(os.Create(path))
+	must(file.WriteString(elements(2)))
+	if state := events.state(); state != writing {
+		t.Fatalf("with the file open the state is %d", state)
+	}
+	check(t, file.Close())
+	if state := events.state(); state != closed {
+		t.Fatalf("with the file closed the state is %d", state)
+	}
+}
+
 func TestStartUpWaitsForAWriter(t *testing.T) {
 	t.Parallel()
 	file := must(os.Create(t.TempDir() + "/c.yml"))
@@ -47,7 +64,7 @@ func TestStartUpWaitsForAWriter(t *testing.T) {
 		file.Close()
 	})
 	source := newSource(t, "--config", file.Name())
-	source.cutShort = time.Minute
+	source.delays.cutShort = time.Minute
 	if c := must(source.Load()); c.Mode != Observe {
 		t.Fatalf("loaded %+v", c)
 	}

@@ -23,16 +23,16 @@ type watched struct {
 	logs    *observer.ObservedLogs
 }
 
-var quick = patience{replaced: 20 * time.Millisecond, written: 100 * time.Millisecond, cutShort: 200 * time.Millisecond, poll: 20 * time.Millisecond}
+var quick = reloadDelays{replaced: 20 * time.Millisecond, written: 100 * time.Millisecond, cutShort: 200 * time.Millisecond, poll: 20 * time.Millisecond}
 
 // unacceptable is a value of big.elements that apply turns down.
 const unacceptable = 666
 
-func watch(t *testing.T, path string, p patience) *watched {
+func watch(t *testing.T, path string, delays reloadDelays) *watched {
 	t.Helper()
 	core, logs := observer.New(zap.InfoLevel)
 	w := &watched{t: t, source: newSource(t, "--config", path), applied: make(chan *Config, 100), logs: logs}
-	w.source.patience = p
+	w.source.delays = delays
 	w.source.hangups = make(chan os.Signal) // unbuffered, and deaf to another test's real signal
 	current := must(w.source.Load())
 	var running sync.WaitGroup
@@ -172,9 +172,9 @@ func TestBadFileLeavesTheOldConfig(t *testing.T) {
 func TestFileWrittenInClosedPartsTakesEffectWhole(t *testing.T) {
 	t.Parallel()
 	path := write(t, t.TempDir()+"/c.yml", "mode: observe\n"+elements(1))
-	patient := quick
-	patient.cutShort = time.Hour
-	w := watch(t, path, patient)
+	slow := quick
+	slow.cutShort = time.Hour
+	w := watch(t, path, slow)
 	for _, part := range []string{"mode: observe\n", "mode: enforce\n", "mode: observe\nbig:\n  elements: 2"} {
 		write(t, path, part)
 		time.Sleep(2 * quick.written)
@@ -199,7 +199,7 @@ func TestSettingsThatNeedARestartSaySoAndStay(t *testing.T) {
 func TestSIGHUPReloadsAtOnceEvenBeforeWatch(t *testing.T) {
 	path := write(t, t.TempDir()+"/c.yml", elements(1))
 	w := &watched{t: t, source: newSource(t, "--config", path), applied: make(chan *Config, 1)}
-	w.source.patience = patience{replaced: time.Hour, written: time.Hour, cutShort: time.Hour, poll: time.Hour}
+	w.source.delays = reloadDelays{replaced: time.Hour, written: time.Hour, cutShort: time.Hour, poll: time.Hour}
 	current := must(w.source.Load())
 	write(t, path, elements(2))
 	check(t, syscall.Kill(os.Getpid(), syscall.SIGHUP))
@@ -215,12 +215,12 @@ func TestPollingFindsChanges(t *testing.T) {
 	path := write(t, t.TempDir()+"/c.yml", elements(1))
 	core, logs := observer.New(zap.InfoLevel)
 	w := &watched{t: t, source: newSource(t, "--config", path), applied: make(chan *Config, 1), logs: logs}
-	w.source.patience, w.source.hangups = quick, nil
+	w.source.delays, w.source.hangups = quick, nil
 	current := must(w.source.Load())
 	events := newPoller(quick.poll)
 	defer events.close()
 	polling := &watcher{
-		Source: w.source, events: events, log: zap.New(core), current: current, judged: w.source.loaded, seen: w.source.loaded,
+		Source: w.source, events: events, log: zap.New(core), current: current, handled: w.source.loaded, seen: w.source.loaded,
 		apply: func(c *Config) error { w.applied <- c; return nil },
 	}
 	go polling.run(t.Context())

@@ -166,7 +166,8 @@ func (d *document) resolve(node ast.Node) (ast.Node, error) {
 		case *ast.AnchorNode:
 			node = n.Value
 		case *ast.AliasNode:
-			if node = d.aliases[n]; node == nil {
+			node = d.aliases[n]
+			if node == nil {
 				return nil, errorAt(line, "a value that starts with * needs quotes")
 			}
 		case *ast.TagNode:
@@ -228,7 +229,8 @@ func (d *document) mergedFields(node ast.Node, depth int) ([]entry, error) {
 	}
 	var entries []entry
 	for _, source := range sources {
-		if source, err = d.resolve(source); err != nil {
+		source, err = d.resolve(source)
+		if err != nil {
 			return nil, err
 		}
 		mapping, ok := source.(*ast.MappingNode)
@@ -239,7 +241,8 @@ func (d *document) mergedFields(node ast.Node, depth int) ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if entries = append(entries, more...); len(entries) > maxBlockKeys {
+		entries = append(entries, more...)
+		if len(entries) > maxBlockKeys {
 			return nil, errorAt(lineOf(node), "<< brings in more than %d fields", maxBlockKeys)
 		}
 	}
