@@ -68,7 +68,8 @@ func findBuilds(ctx context.Context, specs []string, dir string) (builds []progr
 		if slices.Contains(allPeers, rig.Product(build.name)) || slices.ContainsFunc(builds, func(b program) bool { return b.name == build.name }) {
 			return nil, fmt.Errorf("--respguard: the name %q is taken", build.name)
 		}
-		if build.binary, err = binaryAt(ctx, path, filepath.Join(dir, fmt.Sprint("respguard-", i))); err != nil {
+		build.binary, err = binaryAt(ctx, path, filepath.Join(dir, fmt.Sprint("respguard-", i)))
+		if err != nil {
 			return nil, fmt.Errorf("--respguard %s: %w", path, err)
 		}
 		builds = append(builds, build)
@@ -100,7 +101,8 @@ func findPeers(o *options) (peers []program, missing []string, err error) {
 			continue
 		}
 		if product != rig.Direct {
-			if binary, err = findBinary(binary); err != nil && o.peersNamed {
+			binary, err = findBinary(binary)
+			if err != nil && o.peersNamed {
 				return nil, nil, fmt.Errorf("%w; --%s gives its path", err, product)
 			} else if err != nil {
 				missing = append(missing, string(product))

@@ -72,7 +72,8 @@ func (l *local) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.programs, l.missing = slices.Concat(builds, peers), missing; len(l.programs) == 0 {
+	l.programs, l.missing = slices.Concat(builds, peers), missing
+	if len(l.programs) == 0 {
 		return errors.New("there is nothing to measure: both --respguard and --peers are none")
 	}
 	if l.profileDir != "" {
@@ -120,7 +121,8 @@ func (l *local) measure(ctx context.Context, row *rows.Row) ([]*results.Entry, e
 	var mirror *rig.Redis
 	if row.Feature.Mirror {
 		var err error
-		if mirror, err = rig.StartRedis(ctx, l.redisBuild, rig.Standalone, 0); err != nil {
+		mirror, err = rig.StartRedis(ctx, l.redisBuild, rig.Standalone, 0)
+		if err != nil {
 			return nil, err
 		}
 		defer mirror.Stop()
@@ -162,7 +164,8 @@ func (l *local) provide(ctx context.Context, row *rows.Row) (err error) {
 	if l.redis != nil {
 		l.redis.Stop()
 	}
-	if l.redis, err = rig.StartRedis(ctx, l.redisBuild, row.Backend, row.RoundTrip); err != nil {
+	l.redis, err = rig.StartRedis(ctx, l.redisBuild, row.Backend, row.RoundTrip)
+	if err != nil {
 		return err
 	}
 	l.data = wanted

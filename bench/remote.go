@@ -114,7 +114,8 @@ func (r *remote) close() (err error) {
 	for _, d := range r.data {
 		err = errors.Join(err, load.Bulk(context.Background(), r.to, false, d.Clear(r.prefix)))
 	}
-	if r.data = nil; err != nil {
+	r.data = nil
+	if err != nil {
 		return fmt.Errorf("keys under %q may be left on %s: %w", r.prefix, r.name, err)
 	}
 	return nil

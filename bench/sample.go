@@ -54,17 +54,21 @@ type reading struct {
 func read(ctx context.Context, proxy *rig.Process, setup rig.Setup) (r reading) {
 	if setup.Mirror != nil {
 		// First, so that the work on what was still queued is counted.
-		if r.mirrored, r.err = setup.Mirror.Settle(ctx); r.err != nil {
+		r.mirrored, r.err = setup.Mirror.Settle(ctx)
+		if r.err != nil {
 			return r
 		}
 	}
-	if r.commands, r.err = setup.Redis.Commands(ctx); r.err != nil {
+	r.commands, r.err = setup.Redis.Commands(ctx)
+	if r.err != nil {
 		return r
 	}
-	if r.redisCPU, r.err = setup.Redis.CPU(); r.err != nil || proxy == nil {
+	r.redisCPU, r.err = setup.Redis.CPU()
+	if r.err != nil || proxy == nil {
 		return r
 	}
-	if r.proxyCPU, r.err = proxy.CPU(); r.err == nil {
+	r.proxyCPU, r.err = proxy.CPU()
+	if r.err == nil {
 		r.resident, r.peak, r.err = proxy.Memory()
 	}
 	return r
@@ -75,7 +79,8 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 	var proxy *rig.Process
 	addr := c.setup.Redis.Addrs[0]
 	if c.product != rig.Direct {
-		if proxy, err = l.rig.StartProxy(ctx, c.product, c.binary, c.setup); err != nil {
+		proxy, err = l.rig.StartProxy(ctx, c.product, c.binary, c.setup)
+		if err != nil {
 			return nil, "", err
 		}
 		defer proxy.Stop()
@@ -100,7 +105,8 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 	operations := float64(outcome.Operations)
 	if c.setup.Mirror != nil {
 		share := min(float64(end.mirrored-begin.mirrored)/operations, 1)
-		if note = fmt.Sprintf("%.1f%% of commands reached the mirror", 100*share); share < minMirrored {
+		note = fmt.Sprintf("%.1f%% of commands reached the mirror", 100*share)
+		if share < minMirrored {
 			return nil, "", errors.New("only " + note)
 		}
 	}

@@ -43,7 +43,8 @@ func Bulk(ctx context.Context, to Endpoint, isShard bool, commands iter.Seq[[]st
 	}
 	for words := range commands {
 		pipeline = append(pipeline, resp.Command(words...)...)
-		if count++; count == bulkCommands || len(pipeline) >= bulkBytes {
+		count++
+		if count == bulkCommands || len(pipeline) >= bulkBytes {
 			if err := flush(); err != nil {
 				return err
 			}

@@ -37,7 +37,8 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 	}
 	offenders := make([]*Conn, w.Offenders)
 	for i := range offenders {
-		if offenders[i], err = f.dial(); err != nil {
+		offenders[i], err = f.dial()
+		if err != nil {
 			return Outcome{}, err
 		}
 	}
@@ -51,7 +52,7 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 		start    = time.Now()
 		samples  = newLatencies()
 		offended = make(chan struct{})
-		due      = make(chan time.Time, w.PerSecond*int(patience/time.Second))
+		due      = make(chan time.Time, w.PerSecond*int(replyTimeout/time.Second))
 		calls    costlyCalls
 	)
 	jobs := []func() error{
@@ -138,7 +139,8 @@ func (w *Bystander) collect(conn *Conn, due <-chan time.Time, samples *latencies
 		for want := w.Reply; len(want) > 0; {
 			if len(unread) == 0 {
 				var err error
-				if unread, err = conn.read(maxReadBytes); err != nil {
+				unread, err = conn.read(maxReadBytes)
+				if err != nil {
 					return err
 				}
 			}

@@ -100,7 +100,8 @@ func (w *Closed) open(f *fleet) ([]client, error) {
 
 func (w *Closed) connect(f *fleet, c *client) (err error) {
 	for i := range c.conns {
-		if c.conns[i], err = f.dial(); err != nil {
+		c.conns[i], err = f.dial()
+		if err != nil {
 			return err
 		}
 		if w.RESP3 {

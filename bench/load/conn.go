@@ -37,7 +37,7 @@ type Conn struct {
 // Dial connects, logs in and selects the database.
 func Dial(ctx context.Context, to Endpoint) (*Conn, error) {
 	// No keep-alive: its four system calls would count in the churn rows.
-	dialer := net.Dialer{Timeout: patience, KeepAlive: -1}
+	dialer := net.Dialer{Timeout: replyTimeout, KeepAlive: -1}
 	socket, err := dialer.DialContext(ctx, to.Network, to.Addr)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func handshake(to Endpoint) (requests [][]byte) {
 
 // Allow gives the connection d to work, and half a minute more.
 func (c *Conn) Allow(d time.Duration) {
-	_ = c.socket.SetDeadline(time.Now().Add(d + patience)) // fails only once closed
+	_ = c.socket.SetDeadline(time.Now().Add(d + replyTimeout)) // fails only once closed
 }
 
 // Close hangs up.

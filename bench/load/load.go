@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// patience is how long a reply may be overdue before the run fails.
-const patience = 30 * time.Second
+// replyTimeout is how long a reply may be overdue before the run fails.
+const replyTimeout = 30 * time.Second
 
 // Endpoint says where and how to connect.
 type Endpoint struct {

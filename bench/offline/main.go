@@ -60,7 +60,8 @@ func (b *bench) run(ctx context.Context, names []string) (err error) {
 		return err
 	}
 	b.server = build.Path
-	if b.dir, err = os.MkdirTemp("", "respguard-bench-"); err != nil {
+	b.dir, err = os.MkdirTemp("", "respguard-bench-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.dir)

@@ -42,7 +42,8 @@ func (b *bench) median(ctx context.Context, name string, args ...string) (usage,
 	runs := make([]usage, b.runs)
 	for i := range runs {
 		var err error
-		if runs[i], err = execute(ctx, name, args...); err != nil {
+		runs[i], err = execute(ctx, name, args...)
+		if err != nil {
 			return usage{}, err
 		}
 	}

@@ -132,7 +132,8 @@ func (r *Report) ranking() (ranking []standing) {
 				}
 				return verdict
 			}
-			if s.peer, s.parsing = cost(BestPeer), cost(BestRESPPeer); s.peer.Rival != "" {
+			s.peer, s.parsing = cost(BestPeer), cost(BestRESPPeer)
+			if s.peer.Rival != "" {
 				ranking = append(ranking, s)
 			}
 		}

@@ -29,7 +29,8 @@ func configFor(t *testing.T, upstream string) *config.Config {
 	t.Helper()
 	cfg := config.Default()
 	var err error
-	if cfg.Upstream, err = address.Parse(upstream); err != nil {
+	cfg.Upstream, err = address.Parse(upstream)
+	if err != nil {
 		t.Fatal(err)
 	}
 	// Longer than any wait here, so that a test fails if a frozen node is waited for.
@@ -170,7 +171,8 @@ func TestClusterSurvivesItsSeed(t *testing.T) {
 	p[0].Thaw()
 	for range 10 {
 		tr.Refresh()
-		if time.Sleep(refreshGap); !slices.Equal(tr.Current().Nodes, promoted.Nodes) {
+		time.Sleep(refreshGap)
+		if !slices.Equal(tr.Current().Nodes, promoted.Nodes) {
 			t.Fatalf("went back to %v", tr.Current().Nodes)
 		}
 	}

@@ -96,7 +96,7 @@ func TestWaitSpeaksForTheClientsOwnWrites(t *testing.T) {
 		if got, err := waiter.TryRead(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatalf("WAIT with no time limit and the replica frozen = %q, %v", got, err)
 		}
-		waiter.Timeout = harness.Patience
+		waiter.Timeout = harness.Timeout
 		harness.Expect(t, proxy.Dial(), "INCR bystander", ":1\r\n")
 		replica.Thaw()
 		if got := waiter.ReadRaw(); got != ":1\r\n" {

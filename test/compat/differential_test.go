@@ -117,7 +117,7 @@ func (g generator) conversation(length int) string {
 
 // converse sends wire in random pieces and returns all that comes back.
 func (g generator) converse(conn net.Conn, wire string) (string, error) {
-	_ = conn.SetDeadline(time.Now().Add(2 * harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(2 * harness.Timeout))
 	var writer errgroup.Group
 	writer.Go(func() error {
 		for len(wire) > 0 {
@@ -125,7 +125,8 @@ func (g generator) converse(conn net.Conn, wire string) (string, error) {
 			if _, err := io.WriteString(conn, wire[:n]); err != nil {
 				return err
 			}
-			if wire = wire[n:]; g.IntN(4) == 0 {
+			wire = wire[n:]
+			if g.IntN(4) == 0 {
 				time.Sleep(time.Duration(g.IntN(2000)) * time.Microsecond)
 			}
 		}

@@ -34,7 +34,7 @@ func TestGoRedis(t *testing.T) {
 		for _, protocol := range []int{2, 3} {
 			client := goRedis(t, redis.Options{
 				Addr: proxy.Addr, Password: "secret", DB: protocol, Protocol: protocol, ClientName: "app",
-				MaxRetries: -1, ReadTimeout: harness.Patience,
+				MaxRetries: -1, ReadTimeout: harness.Timeout,
 			})
 			goRedisCommands(t, client)
 			goRedisOptimisticLocking(t, client)
@@ -104,7 +104,7 @@ func goRedisMessaging(t *testing.T, client *redis.Client) {
 	must(t, err)
 	var worker errgroup.Group
 	worker.Go(func() error {
-		job, err := client.BLPop(ctx, harness.Patience, "jobs").Result()
+		job, err := client.BLPop(ctx, harness.Timeout, "jobs").Result()
 		if err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func goRedisMessaging(t *testing.T, client *redis.Client) {
 	})
 	must(t, client.RPush(ctx, "jobs", "hello").Err())
 	must(t, worker.Wait())
-	message, err := subscription.ReceiveTimeout(ctx, harness.Patience)
+	message, err := subscription.ReceiveTimeout(ctx, harness.Timeout)
 	if m, ok := message.(*redis.Message); !ok || m.Payload != "hello" {
 		t.Errorf("the subscriber got %v, %v", message, err)
 	}
@@ -158,7 +158,7 @@ func TestIdleClientsHoldFewUpstreamConnections(t *testing.T) {
 	var group errgroup.Group
 	group.SetLimit(50)
 	for i := range 1000 {
-		client := goRedis(t, redis.Options{Addr: proxy.Addr, Password: "secret", ClientName: fmt.Sprint("app-", i), ReadTimeout: harness.Patience})
+		client := goRedis(t, redis.Options{Addr: proxy.Addr, Password: "secret", ClientName: fmt.Sprint("app-", i), ReadTimeout: harness.Timeout})
 		group.Go(func() error { return client.Incr(t.Context(), "n").Err() })
 	}
 	must(t, group.Wait())

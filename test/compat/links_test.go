@@ -175,7 +175,7 @@ func TestSyncIsATunnel(t *testing.T) {
 	_, proxy := harness.Front(t, harness.Options{})
 	c := proxy.Dial()
 	c.Send("SYNC")
-	_ = c.NetConn.SetReadDeadline(time.Now().Add(harness.Patience))
+	_ = c.NetConn.SetReadDeadline(time.Now().Add(harness.Timeout))
 	var size int // after any newlines that keep the connection alive
 	var header string
 	if _, err := fmt.Fscan(c.NetConn, &header); err != nil {

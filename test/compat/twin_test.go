@@ -137,9 +137,7 @@ func (w *twin) step(name, action string) string {
 		c := w.client(name)
 		harness.Eventually(w.t, "Redis to answer "+name, func() bool { return c.collect() })
 	case action == "close":
-		c := w.client(name)
-		w.check(errors.Join(c.direct.Close(), c.proxied.Close()))
-		delete(w.clients, name)
+		w.disconnect(name)
 	case action == "half-close":
 		c := w.client(name)
 		w.check(errors.Join(c.direct.CloseWrite(), c.proxied.CloseWrite()))
@@ -149,6 +147,19 @@ func (w *twin) step(name, action string) string {
 		w.send(w.client(name), harness.Pipeline(action))
 	}
 	return w.compare()[name]
+}
+
+// disconnect closes a client, and returns once both the bare server and the proxy know of it.
+func (w *twin) disconnect(name string) {
+	w.t.Helper()
+	c := w.client(name)
+	// Close alone takes effect late if another test is starting a process, which holds a copy of every socket for a moment.
+	_ = c.direct.CloseWrite() // fails only if Redis has closed it first
+	w.check(errors.Join(c.direct.Close(), c.proxied.Close()))
+	delete(w.clients, name)
+	harness.Eventually(w.t, "the proxy to see "+name+" close", func() bool {
+		return int(w.proxy.Metric("respguard_clients")) <= len(w.clients)
+	})
 }
 
 func (w *twin) administer(commands string) {
@@ -170,7 +181,7 @@ func (w *twin) client(name string) *pair {
 // send ignores write errors: a connection that closes early shows in compare.
 func (w *twin) send(c *pair, wire string) {
 	for _, conn := range []net.Conn{c.direct, c.proxied} {
-		_ = conn.SetWriteDeadline(time.Now().Add(harness.Patience))
+		_ = conn.SetWriteDeadline(time.Now().Add(harness.Timeout))
 		_, _ = io.WriteString(conn, wire)
 	}
 }
@@ -192,7 +203,7 @@ func (w *twin) compare() map[string]string {
 		}
 	}
 	want := w.state(w.bare)
-	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(harness.Timeout); ; time.Sleep(time.Millisecond) {
 		got := w.state(w.behind)
 		if got == want {
 			return received
@@ -296,7 +307,7 @@ func readAvailable(conn interface {
 // readUntil reads until it has as much as is wanted, or no more comes.
 func readUntil(conn net.Conn, want string) string {
 	var got []byte
-	_ = conn.SetReadDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetReadDeadline(time.Now().Add(harness.Timeout))
 	// Ids only shrink, so the costly comparison waits until there are enough bytes.
 	for len(got) < len(want) || len(withoutIDs(got)) < len(want) {
 		got = slices.Grow(got, max(4<<10, len(want)-len(got)))

@@ -53,9 +53,17 @@ exemptions:
 
 func TestAnExemptionEndsWithoutAReload(t *testing.T) {
 	s := start(t, "{}")
-	end := time.Now().Add(3 * time.Second).Truncate(time.Second)
-	s.Reload(fmt.Sprintf("exemptions: [{rule: keys, until: %s, reason: migration}]", end.Format(time.RFC3339)))
-	s.awaitKeys(array(0))
+	// On a busy machine the exemption may be over before it is seen in force. Then it is given again, for longer.
+	var end time.Time
+	lifetime := time.Second
+	harness.Eventually(t, "the exemption to be in force", func() bool {
+		if time.Now().After(end) {
+			lifetime *= 2
+			end = time.Now().Add(lifetime).Truncate(time.Second)
+			s.Reload(fmt.Sprintf("exemptions: [{rule: keys, until: %s, reason: migration}]", end.Format(time.RFC3339)))
+		}
+		return s.client.Do("KEYS", "none") == "*0\r\n"
+	})
 	s.awaitKeys(refused)
 	if early := time.Until(end); early > 0 {
 		t.Errorf("the exemption ended %v early", early)

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is long because only failing tests use it up.
-const Patience = 20 * time.Second
+// Timeout bounds every wait. It is long because only failing tests use it up.
+const Timeout = 20 * time.Second
 
 // NoSleepAtExit is a variable that spares a process the second that the race detector sleeps at exit.
 const NoSleepAtExit = "GORACE=atexit_sleep_ms=0"
@@ -135,8 +135,8 @@ func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
-		p.t.Fatalf("respguard did not exit within %v", Patience)
+	case <-time.After(Timeout):
+		p.t.Fatalf("respguard did not exit within %v", Timeout)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }
@@ -170,10 +170,10 @@ func (p *Process) RSS() int64 {
 	return n << 10
 }
 
-// Eventually fails the test unless done turns true within Patience.
+// Eventually fails the test unless done turns true within Timeout.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 20*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting for %s", what)

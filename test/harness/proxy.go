@@ -93,7 +93,7 @@ func (p *Proxy) Dial() *redistest.Conn {
 
 // Client returns a go-redis client that never retries, and so hides no failure.
 func (p *Proxy) Client() *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: p.Addr, MaxRetries: -1, ReadTimeout: Patience})
+	client := redis.NewClient(&redis.Options{Addr: p.Addr, MaxRetries: -1, ReadTimeout: Timeout})
 	p.t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -127,7 +127,7 @@ func replaceFile(t testing.TB, path, text string) {
 // Get fetches a path from the admin server.
 func (p *Proxy) Get(path string) (status int, body string) {
 	p.t.Helper()
-	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get("http://" + p.Admin + path)
 	if err != nil {
 		p.t.Fatalf("GET %s: %v", path, err)

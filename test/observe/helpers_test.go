@@ -20,7 +20,8 @@ func fill(t *testing.T, conn *redistest.Conn, command, key string, n int) {
 	t.Helper()
 	args := []string{command, key}
 	for i := range n {
-		if args = append(args, "e"+strconv.Itoa(i)); command == "HSET" {
+		args = append(args, "e"+strconv.Itoa(i))
+		if command == "HSET" {
 			args = append(args, "v")
 		}
 	}

@@ -20,9 +20,9 @@ func TestServerLifeCycle(t *testing.T) {
 	conn.Do("AUTH", "secret")
 	s.Freeze()
 	conn.Send("DBSIZE")
-	impatient := *conn
-	impatient.Timeout = 100 * time.Millisecond
-	if reply, err := impatient.TryRead(); err == nil {
+	brief := *conn
+	brief.Timeout = 100 * time.Millisecond
+	if reply, err := brief.TryRead(); err == nil {
 		t.Fatalf("a frozen server answered %q", reply)
 	}
 	s.Thaw()

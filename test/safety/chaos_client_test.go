@@ -66,7 +66,7 @@ func (c *chaosClient) connect() {
 		return
 	}
 	c.conn, c.user, c.db = redistest.Wrap(c.t, conn), "default", 0
-	c.conn.Timeout = harness.Patience
+	c.conn.Timeout = harness.Timeout
 	switch c.id % 5 {
 	case 0:
 		c.user = "alice"
@@ -220,7 +220,7 @@ func (c *chaosClient) send(steps []step) {
 		}
 	}
 	split := c.random.IntN(wire.Len() + 1)
-	_ = c.conn.NetConn.SetWriteDeadline(time.Now().Add(harness.Patience))
+	_ = c.conn.NetConn.SetWriteDeadline(time.Now().Add(harness.Timeout))
 	for _, piece := range []string{wire.String()[:split], wire.String()[split:]} {
 		_, _ = io.WriteString(c.conn.NetConn, piece) // the read shows a close
 	}
@@ -232,7 +232,8 @@ func (c *chaosClient) exchange(steps ...step) bool {
 	for i, s := range steps {
 		reply, err := c.conn.TryRead()
 		if err == nil && s.accepts(reply) {
-			if c.replies++; s.access != nil {
+			c.replies++
+			if s.access != nil {
 				s.access.answered = c.now()
 			}
 			continue

@@ -27,6 +27,7 @@ const (
 	chaosBigSet    = 3000
 	// A round ends with every client gone and its history checked.
 	shortRound, soakRound = 8 * time.Second, 20 * time.Second
+	maxExtraRounds        = 5
 	chaosReplyTimeout     = 500 * time.Millisecond
 )
 
@@ -74,13 +75,14 @@ func TestChaos(t *testing.T) {
 	for left := max(*soak, round); left > 0 && !t.Failed(); left -= round {
 		c.play(clients, faults, round)
 	}
-
-	replies, closes := 0, 0
-	for _, client := range clients {
-		replies, closes = replies+client.replies, closes+client.closes
+	// Less happens in a round on a busy machine.
+	for extra := 0; extra < maxExtraRounds && !c.enoughHappened(clients) && !t.Failed(); extra++ {
+		c.play(clients, faults, round)
 	}
+
+	replies, closes := totals(clients)
 	t.Logf("%d faults, %d replies, %d clients closed, %d writes acknowledged, %d with an unknown outcome", c.faults, replies, closes, c.writes, c.unknown)
-	if c.writes < 500 || c.unknown == 0 || closes == 0 {
+	if !c.enoughHappened(clients) {
 		t.Error("too little happened to show anything")
 	}
 
@@ -93,6 +95,19 @@ func TestChaos(t *testing.T) {
 	if code := c.proxy.Stop(); code != 0 {
 		t.Errorf("exit code %d", code)
 	}
+}
+
+func totals(clients []*chaosClient) (replies, closes int) {
+	for _, client := range clients {
+		replies, closes = replies+client.replies, closes+client.closes
+	}
+	return replies, closes
+}
+
+// enoughHappened reports whether the history is long enough to show anything, and the faults have left marks on it.
+func (c *chaos) enoughHappened(clients []*chaosClient) bool {
+	_, closes := totals(clients)
+	return c.writes >= 500 && c.unknown > 0 && closes > 0
 }
 
 func (c *chaos) play(clients []*chaosClient, random *rand.Rand, round time.Duration) {
@@ -129,7 +144,7 @@ const faultKinds = 10
 
 func (c *chaos) inject(fault int, random *rand.Rand) {
 	c.faults++
-	// Some stalls outlast the timeouts, and some do not.
+	// The sleeps below are the faults themselves. Some outlast the timeouts, and some do not.
 	stall := time.Duration(random.Int64N(int64(2 * chaosReplyTimeout)))
 	switch fault {
 	case 0:

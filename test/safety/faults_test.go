@@ -198,11 +198,11 @@ func TestNeverCarriesOnAsSomeoneElse(t *testing.T) {
 func TestLateReplyReachesNobodyElse(t *testing.T) {
 	t.Parallel()
 	_, relay, p := frontThroughRelay(t, harness.Options{})
-	impatient, next := served(t, p), served(t, p)
+	leaver, next := served(t, p), served(t, p)
 	relay.HoldReplies(true)
-	impatient.Send("ECHO", "first")
+	leaver.Send("ECHO", "first")
 	waitReceived(p, "ECHO", 1)
-	impatient.Close()
+	leaver.Close()
 	next.Send("ECHO", "second")
 	waitReceived(p, "ECHO", 2)
 	relay.HoldReplies(false)
@@ -286,8 +286,8 @@ func TestRedialsBackOff(t *testing.T) {
 	for i := range conns {
 		conns[i] = served(t, p)
 	}
+	began := time.Now() // before the first dial can fail, so that a slow machine only lengthens the time
 	killAndWait(server, p)
-	began := time.Now()
 	for _, c := range conns {
 		c.Send("PING")
 	}

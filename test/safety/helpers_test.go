@@ -93,7 +93,7 @@ func expectOnServer(t testing.TB, server *redistest.Server, commands string, pre
 func writeInBackground(conn net.Conn, text string, times int) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		piece, err := []byte(text), conn.SetWriteDeadline(time.Now().Add(3*harness.Patience))
+		piece, err := []byte(text), conn.SetWriteDeadline(time.Now().Add(3*harness.Timeout))
 		for i := 0; i < times && err == nil; i++ {
 			_, err = conn.Write(piece)
 		}

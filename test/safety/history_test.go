@@ -78,7 +78,7 @@ func checkList(accesses []*access, final []string) error {
 			return place[a.token] == length+1 && (a.answered == 0 || a.length == length+1), length + 1
 		},
 	}
-	if result := porcupine.CheckOperationsTimeout(model, history, harness.Patience); result != porcupine.Ok {
+	if result := porcupine.CheckOperationsTimeout(model, history, harness.Timeout); result != porcupine.Ok {
 		return errors.New("porcupine's verdict on linearizability is " + string(result))
 	}
 	return nil

@@ -203,7 +203,8 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 			}
 			break
 		}
-		if conns = append(conns, c); len(conns) > limit {
+		conns = append(conns, c)
+		if len(conns) > limit {
 			t.Fatal("the limit is not in force")
 		}
 	}

@@ -171,9 +171,13 @@ func TestNoDescriptorForALinkIsItsOwnCause(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "localhost"} {
 		server := redistest.Start(t)
 		p := harness.Start(t, harness.Options{Program: program, Upstream: fmt.Sprint(host, ":", server.Port), Config: shortHold})
-		conns := make([]*redistest.Conn, 30)
-		for i := range conns {
-			conns[i] = served(t, p)
+		// How many fit depends on the descriptors that the proxy has inherited.
+		conns := []*redistest.Conn{served(t, p)}
+		for c := p.Dial(); c.Do("PING") == pong; c = p.Dial() {
+			conns = append(conns, c)
+			if len(conns) > 64 {
+				t.Fatal("the limit is not in force")
+			}
 		}
 		for _, c := range conns {
 			c.Send("BLPOP", "list", "0")
@@ -188,9 +192,9 @@ func TestRedisThatAcceptsAndDoesNotAnswerGetsTheReplyTimeout(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	server.Freeze()
-	patient := harness.Start(t, harness.Options{Upstream: server.Addr, Config: "timeouts: {hold: 500ms, connect: 300ms, reply: 60s}"})
-	hasty := harness.Start(t, harness.Options{Upstream: server.Addr, Config: "timeouts: {hold: 60s, connect: 300ms, reply: 1500ms}"})
-	waits, givesUp := patient.Dial(), hasty.Dial()
+	longReply := harness.Start(t, harness.Options{Upstream: server.Addr, Config: "timeouts: {hold: 500ms, connect: 300ms, reply: 60s}"})
+	shortReply := harness.Start(t, harness.Options{Upstream: server.Addr, Config: "timeouts: {hold: 60s, connect: 300ms, reply: 1500ms}"})
+	waits, givesUp := longReply.Dial(), shortReply.Dial()
 	waits.Send("PING")
 	givesUp.Send("PING")
 	givesUp.ExpectClosed()
@@ -198,12 +202,12 @@ func TestRedisThatAcceptsAndDoesNotAnswerGetsTheReplyTimeout(t *testing.T) {
 	expectReply(t, waits, pong)
 
 	// The same holds for a new link to a Redis that has answered before.
-	waits, givesUp = served(t, patient), served(t, hasty)
+	waits, givesUp = served(t, longReply), served(t, shortReply)
 	server.Freeze()
 	waits.Send("WATCH", "k")
 	givesUp.Send("WATCH", "k")
 	givesUp.ExpectClosed()
 	server.Thaw()
 	expectReply(t, waits, ok)
-	waitClosedFor(hasty, "upstream_unreachable", 2)
+	waitClosedFor(shortReply, "upstream_unreachable", 2)
 }

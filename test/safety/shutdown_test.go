@@ -103,7 +103,8 @@ func TestShutdownAnswersEveryCommandThatRan(t *testing.T) {
 				if reply == "" && errors.Is(err, io.EOF) {
 					return
 				}
-				if acknowledged[i]++; reply != fmt.Sprintf(":%d\r\n", acknowledged[i]) {
+				acknowledged[i]++
+				if reply != fmt.Sprintf(":%d\r\n", acknowledged[i]) {
 					t.Errorf("client %d: reply %d is %q, with error %v", i, acknowledged[i], reply, err)
 					return
 				}
@@ -151,12 +152,12 @@ func TestShutdownHasATimeLimit(t *testing.T) {
 
 // pingOnce connects, as a program that runs one command does.
 func pingOnce(network, addr string) error {
-	conn, err := net.DialTimeout(network, addr, harness.Patience)
+	conn, err := net.DialTimeout(network, addr, harness.Timeout)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(harness.Timeout))
 	if _, err := io.WriteString(conn, "PING\r\n"); err != nil {
 		return err
 	}

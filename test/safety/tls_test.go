@@ -98,7 +98,8 @@ type trickle struct{ net.Conn }
 func (c trickle) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, 3) {
 		n, err := c.Conn.Write(piece)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

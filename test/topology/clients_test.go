@@ -55,12 +55,12 @@ func dialOnly(t *testing.T, proxy *harness.Proxy) func(context.Context, string, 
 }
 
 func servesPlainClient(t *testing.T, s site, _ *redistest.Conn) {
-	useGoRedis(t, redis.NewClient(&redis.Options{Addr: s.proxy.Addr, Dialer: dialOnly(t, s.proxy), MaxRetries: -1, ReadTimeout: harness.Patience}))
+	useGoRedis(t, redis.NewClient(&redis.Options{Addr: s.proxy.Addr, Dialer: dialOnly(t, s.proxy), MaxRetries: -1, ReadTimeout: harness.Timeout}))
 }
 
 func servesClusterClient(t *testing.T, s site, _ *redistest.Conn) {
 	useGoRedis(t, redis.NewClusterClient(&redis.ClusterOptions{
-		Addrs: []string{s.proxy.Addr}, Dialer: dialOnly(t, s.proxy), ReadOnly: true, ReadTimeout: harness.Patience,
+		Addrs: []string{s.proxy.Addr}, Dialer: dialOnly(t, s.proxy), ReadOnly: true, ReadTimeout: harness.Timeout,
 	}))
 }
 

@@ -31,7 +31,7 @@ func (a *appender) round() bool {
 		if a.t.Failed() || a.t.Context().Err() != nil {
 			return false
 		}
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(20 * time.Millisecond) // as a client backs off
 	}
 	time.Sleep(2 * time.Millisecond) // keeps the lists short
 	return true
@@ -132,6 +132,20 @@ func TestClusterPrimaryKilledUnderLoad(t *testing.T) {
 	}
 }
 
+// awaitKeylessOnALiveNode waits until commands without keys are answered again. It takes the proxy
+// a poll, and the wait for its answer, to tell a frozen node from a busy one.
+func awaitKeylessOnALiveNode(t *testing.T, proxy *harness.Proxy) {
+	t.Helper()
+	harness.Eventually(t, "commands without keys to avoid the dead node", func() bool {
+		c := proxy.Dial()
+		defer c.Close()
+		c.Send("TIME")
+		c.Timeout = 250 * time.Millisecond
+		reply, err := c.TryRead()
+		return err == nil && reply[0] == '*'
+	})
+}
+
 func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*redistest.Server){"killed": (*redistest.Server).Kill, "frozen": (*redistest.Server).Freeze} {
@@ -145,7 +159,7 @@ func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
 			stuck.Send("GET", "b")
 
 			harness.Expect(t, old, `INCR a ; MGET a c`, ":2", array(bulk("2"), bulk("1")))
-			time.Sleep(3 * time.Second) // a poll, and the wait for its answer, tell a frozen node from a busy one
+			awaitKeylessOnALiveNode(t, s.proxy)
 			harness.Expect(t, s.proxy.Dial(), `HELLO 3 ; CLIENT SETNAME new ; PING ; INCR a ; SADD {c}s x ; SMEMBERS {c}s`, "%", ok, "+PONG", ":3", ":1", "~1")
 			expectOneByOne(t, s.proxy.Dial(), `AUTH default any ; MULTI ; INCR a ; EXEC`, ok, ok, queued, array(":4\r\n"))
 			harness.Expect(t, old, `PING ; PUBLISH news x`, "+PONG", ":0")

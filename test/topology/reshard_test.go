@@ -28,7 +28,8 @@ func TestPipelinedIncrsThroughALiveReshard(t *testing.T) {
 			for i := range depth {
 				count := &counts[client][i%keysEach]
 				reply, readErr := c.TryRead()
-				if *count++; err != nil || readErr != nil || reply != fmt.Sprintf(":%d\r\n", *count) {
+				*count++
+				if err != nil || readErr != nil || reply != fmt.Sprintf(":%d\r\n", *count) {
 					t.Errorf("%s: got %q (%v, %v), want %d", keyOf(client, i%keysEach), reply, err, readErr, *count)
 					return false
 				}

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/respguard/respguard/test/harness"
 	"github.com/respguard/respguard/test/redistest"
@@ -50,12 +49,14 @@ func TestNothingGoesToTheOldPrimaryAfterTheAnnouncement(t *testing.T) {
 	blocked.Send("BLPOP", "jobs", "0")
 	harness.WaitStat(t, primary, "blocked_clients:", 1)
 
+	// The sentinels cannot demote the old primary, so the proxy can learn of the failover only from them.
+	do(t, primary, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
 	sentinels[0].Freeze()
 	events := redistest.Dial(t, sentinels[1].Addr)
 	harness.Must(t, events, `AUTH watch ; SUBSCRIBE +switch-master`)
 	do(t, sentinels[1], "SENTINEL", "FAILOVER", "main")
 	events.ReadRaw()
-	time.Sleep(time.Second)
+	proxy.WaitLog(harness.Fields{"msg": "following the sentinels' primary", "primary": replica.Addr})
 
 	harness.Expect(t, plain, `INCR after ; GET before`, ":1", bulk("1"))
 	if do(t, replica, "GET", "after") != "1" || harness.Stat(t, primary, "cmdstat_incr:calls=") != 0 {

@@ -124,7 +124,8 @@ func TestAnyArgumentsAreSafe(t *testing.T) {
 			}
 			indexes := keys
 			for _, c := range spec.AppendChanges(nil, args) {
-				if indexes = append(indexes, c.Key, c.From, c.Last); c.Member != 0 && c.Count > 0 {
+				indexes = append(indexes, c.Key, c.From, c.Last)
+				if c.Member != 0 && c.Count > 0 {
 					indexes = append(indexes, c.Member+int(c.Count-1)*c.Width)
 				}
 			}

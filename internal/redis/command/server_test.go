@@ -161,7 +161,8 @@ func TestMovableKeysAgreeWithGETKEYS(t *testing.T) {
 		got, want := keysOf(args), texts(reply.Items)
 		slices.Sort(got)
 		slices.Sort(want)
-		if compared++; !slices.Equal(got, want) {
+		compared++
+		if !slices.Equal(got, want) {
 			t.Errorf("%s: keys %q, the server says %q %s", line, got, want, reply.Text)
 		}
 	}

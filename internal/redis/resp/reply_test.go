@@ -15,7 +15,8 @@ func scanInPieces(input []byte, step int, noteAll bool) (replies []string) {
 	s := ReplyScanner{Big: testBig, NoteAll: noteAll}
 	for at := 0; at < len(input); {
 		n, ended := s.Scan(input[at:min(at+step, len(input))], 1)
-		if at += n; s.Err != nil {
+		at += n
+		if s.Err != nil {
 			return append(replies, "malformed")
 		}
 		switch {

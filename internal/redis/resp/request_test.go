@@ -97,7 +97,8 @@ func TestStreamedRequestEndsAtItsLastByte(t *testing.T) {
 		start, end := 0, 0
 		for status := Partial; status == Partial; {
 			end = min(end+step, len(input))
-			if status = f.Next(input[start:end], testLimits, &r); status == Partial {
+			status = f.Next(input[start:end], testLimits, &r)
+			if status == Partial {
 				start += f.Release(end - start)
 			}
 		}

@@ -152,7 +152,8 @@ func TestKeysThatChangeWhileMeasured(t *testing.T) {
 	script(t, server, `for _, k in ipairs({'deleted', 'replaced', 'kept'}) do redis.call('RPUSH', k, 'x') end`)
 	send, rounds := connect(t, server.Addr).Primaries(0), 0
 	meddle := func(ctx context.Context, requests []keysize.Request) error {
-		if rounds++; rounds == 2 {
+		rounds++
+		if rounds == 2 {
 			script(t, server, `redis.call('DEL', 'deleted'); redis.call('SET', 'replaced', 'x')`)
 		}
 		return send(ctx, requests)
