@@ -17,7 +17,7 @@ build: ## build bin/respguard
 # test program would also sleep for a second at exit, and go test would repeat a part of `make lint`.
 test: ## run the tests with -race; REDIS_SERVER picks the server, PACKAGES the tests
 	@.ci/install $(if $(REDIS_SERVER),,redis-server) chromium
-	GORACE="atexit_sleep_ms=0 $$GORACE" go test -race -vet=off -count=1 -timeout 9m -p 4 -parallel 8 $(TESTFLAGS) $(PACKAGES)
+	GORACE="atexit_sleep_ms=0 $$GORACE" go test -race -vet=off -count=1 -timeout 9m -p 4 -parallel 4 $(TESTFLAGS) $(PACKAGES)
 
 test-servers: ## run the tests on each of SERVERS
 	@set -e; for server in $(SERVERS); do \

@@ -251,6 +251,10 @@ func TestLoginAndTLS(t *testing.T) {
 	server := redistest.StartTLS(t, pki, "--requirepass", "s3cret")
 	cert, key := pki.Issue("client")
 	tls := words("--tls-ca", pki.CA, "--tls-cert", cert, "--tls-key", key)
+	for _, variable := range redistest.NewPKI(t).AsSystemRoots() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
 	run(t, nil, 1, words("scan", "rediss://"+server.Addr), "certificate")
 	run(t, nil, 1, slices.Concat(words("scan", server.Addr), tls), "needs a password")
 	if out := run(t, nil, 0, slices.Concat(words("scan", "rediss://:s3cret@"+server.Addr), tls), "0 big keys"); strings.Contains(out, "s3cret") {

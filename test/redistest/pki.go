@@ -106,3 +106,9 @@ func (p *PKI) must(err error) {
 		p.t.Fatalf("redistest: %v", err)
 	}
 }
+
+// AsSystemRoots returns the variables that make CA a Go program's only system root on Linux. Parsing
+// the real ones under the race detector can take a busy machine longer than a connection may.
+func (p *PKI) AsSystemRoots() []string {
+	return []string{"SSL_CERT_FILE=" + p.CA, "SSL_CERT_DIR=" + p.t.TempDir()}
+}

@@ -145,7 +145,7 @@ func TestRedisCertificateIsVerified(t *testing.T) {
 	t.Parallel()
 	pki := redistest.NewPKI(t)
 	server := redistest.StartTLS(t, pki, mutualTLS...)
-	trusted := upstreamTLS(pki)
+	trusted, systemRoots := upstreamTLS(pki), redistest.NewPKI(t).AsSystemRoots()
 	for name, c := range map[string]struct{ config, logged string }{
 		"system roots":          {"", "unknown authority"},
 		"another CA":            {strings.Replace(trusted, pki.CA, redistest.NewPKI(t).CA, 1), "unknown authority"},
@@ -153,7 +153,7 @@ func TestRedisCertificateIsVerified(t *testing.T) {
 		"no client certificate": {fmt.Sprintf("upstream_tls: {ca: %q}\n", pki.CA), `"level":"warn"`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := harness.Start(t, harness.Options{Upstream: "rediss://" + server.Addr, Config: shortHold + c.config})
+			p := harness.Start(t, harness.Options{Upstream: "rediss://" + server.Addr, Config: shortHold + c.config, Env: systemRoots})
 			client := p.Dial()
 			client.Send("SET", "k", "v")
 			client.ExpectClosed()

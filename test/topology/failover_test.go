@@ -133,17 +133,18 @@ func TestClusterPrimaryKilledUnderLoad(t *testing.T) {
 }
 
 // awaitKeylessOnALiveNode waits until commands without keys are answered again. It takes the proxy
-// a poll, and the wait for its answer, to tell a frozen node from a busy one.
-func awaitKeylessOnALiveNode(t *testing.T, proxy *harness.Proxy) {
+// a poll, and the wait for its answer, to tell a frozen node from a busy one. A PING that goes to the
+// frozen node leaves its client stuck, so each try uses up one of clients.
+func awaitKeylessOnALiveNode(t *testing.T, clients []*redistest.Conn) {
 	t.Helper()
-	harness.Eventually(t, "commands without keys to avoid the dead node", func() bool {
-		c := proxy.Dial()
-		defer c.Close()
-		c.Send("TIME")
-		c.Timeout = 250 * time.Millisecond
-		reply, err := c.TryRead()
-		return err == nil && reply[0] == '*'
-	})
+	for _, c := range clients {
+		c.Send("PING")
+		c.Timeout = harness.Timeout / time.Duration(len(clients))
+		if reply, _ := c.TryRead(); reply == "+PONG\r\n" {
+			return
+		}
+	}
+	t.Fatal("commands without keys still go to the dead node")
 }
 
 func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
@@ -155,11 +156,16 @@ func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
 			s := startSite(t, 0, harness.Options{Config: "timeouts: {connect: 60s, hold: 60s, reply: 60s}"}, "--cluster-require-full-coverage", "no")
 			old, stuck := s.proxy.Dial(), s.proxy.Dial()
 			harness.Must(t, old, `MSET a 1 b 1 c 1 ; PING`)
+			spare := make([]*redistest.Conn, 40)
+			for i := range spare {
+				spare[i] = s.proxy.Dial()
+				harness.Must(t, spare[i], "PING")
+			}
 			fail(s.Primaries[0])
 			stuck.Send("GET", "b")
 
 			harness.Expect(t, old, `INCR a ; MGET a c`, ":2", array(bulk("2"), bulk("1")))
-			awaitKeylessOnALiveNode(t, s.proxy)
+			awaitKeylessOnALiveNode(t, spare)
 			harness.Expect(t, s.proxy.Dial(), `HELLO 3 ; CLIENT SETNAME new ; PING ; INCR a ; SADD {c}s x ; SMEMBERS {c}s`, "%", ok, "+PONG", ":3", ":1", "~1")
 			expectOneByOne(t, s.proxy.Dial(), `AUTH default any ; MULTI ; INCR a ; EXEC`, ok, ok, queued, array(":4\r\n"))
 			harness.Expect(t, old, `PING ; PUBLISH news x`, "+PONG", ":0")
