@@ -47,14 +47,16 @@ func TestRelayKeepsEveryByteInOrder(t *testing.T) {
 }
 
 func TestRelayHoldsARequestForTheRoundTrip(t *testing.T) {
-	server := redistest.Start(t)
-	slow, quick := relayTo(t, server.Addr, 500*time.Millisecond), relayTo(t, server.Addr, time.Millisecond)
-	for _, conn := range []net.Conn{slow, quick} {
-		if _, err := conn.Write([]byte("INCR arrivals\r\nQUIT\r\n")); err != nil {
-			t.Fatal(err)
-		}
+	const roundTrip = 500 * time.Millisecond
+	conn := redistest.Wrap(t, relayTo(t, redistest.Start(t).Addr, roundTrip))
+	sent := time.Now().Truncate(time.Microsecond)
+	// The server's own clock says when the request arrived.
+	reply := conn.Do("TIME")
+	var length, seconds, microseconds int64
+	if _, err := fmt.Sscanf(reply, "*2\n$%d\n%d\n$%d\n%d\n", &length, &seconds, &length, &microseconds); err != nil {
+		t.Fatalf("TIME = %q: %v", reply, err)
 	}
-	if got, err := io.ReadAll(slow); err != nil || string(got) != ":2\r\n+OK\r\n" {
-		t.Errorf("the request that was sent first, the long way, got %q and %v", got, err)
+	if held := time.Unix(seconds, 1000*microseconds).Sub(sent); held < roundTrip {
+		t.Errorf("the request arrived after %v", held)
 	}
 }
