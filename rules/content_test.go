@@ -53,7 +53,7 @@ func TestPendingEntriesAreNotContentButAreWork(t *testing.T) {
 		}
 		s.expect("pass DEL empty", "pass DEL xfew", "pass COPY xfew d", "pass XINFO STREAM none FULL COUNT 0")
 	}
-	if v := s.review("DEL x"); len(v.Findings) != 1 || v.Findings[0].Elements != 20_001 {
+	if v := s.evaluate("DEL x"); len(v.Findings) != 1 || v.Findings[0].Elements != 20_001 {
 		t.Errorf("findings %+v", v.Findings)
 	}
 	s.logIn("~* +@all -xinfo")

@@ -10,27 +10,31 @@ import (
 
 // sizeOf bounds a key as it will be when the item runs.
 func (r *Evaluation) sizeOf(it *item, k *ref) (s size, t command.Type) {
-	if k.subject == exempt {
+	if k.keyPos == exempt {
 		return s, t
 	}
-	s, t = r.subjects[k.subject].sizeFor(&it.Extent, it.class())
-	switch d := k.drift; {
+	s, t = r.keys[k.keyPos].sizeFor(&it.Extent, it.class())
+	switch d := k.writeEffect; {
 	case d == nil:
 		return s, t
-	case r.goesByOutcome(it):
+	case r.assumesWritesSucceed(it):
 		return r.likelySize(it, &d.likely, s, t)
 	case d.bounds.unknown:
 		return size{high: unbounded, highBytes: unbounded}, t
 	default:
-		return d.bounds.apply(s, r.inflow(it, d)), t
+		return d.bounds.apply(s, r.copiedIn(it, d)), t
 	}
 }
 
-// goesByOutcome reports whether an item takes the writes before it to succeed, since it gets no second look.
-func (r *Evaluation) goesByOutcome(it *item) bool {
-	return r.writes.queued || it.guessing || it.class() == command.Deletion
+// assumesWritesSucceed reports whether an item is judged as if the writes before it will all
+// succeed. That is so for items that get no second look: inside MULTI, when the look is skipped,
+// and for deletions.
+func (r *Evaluation) assumesWritesSucceed(it *item) bool {
+	return r.writes.queued || it.skipsSecondLook || it.class() == command.Deletion
 }
 
+// likelySize is the size of a key, given its probed size, if the writes before the item all
+// succeed.
 func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Type) (size, command.Type) {
 	if o.replaced {
 		t = command.AnyType
@@ -39,7 +43,7 @@ func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Typ
 	switch {
 	case o.isString() && !it.Takes(command.String):
 		return size{}, t
-	case it.guessing:
+	case it.skipsSecondLook:
 		return o.guess(probed), t
 	}
 	s := o.estimate(probed)
@@ -48,25 +52,27 @@ func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Typ
 		s.low, s.lowBytes = least.low, least.lowBytes
 	}
 	if o.unknown {
-		if s.high, s.highBytes = unbounded, unbounded; r.writes.queued {
+		s.high, s.highBytes = unbounded, unbounded
+		if r.writes.queued {
 			s.low, s.lowBytes = 0, 0
 		}
 	}
 	return s, t
 }
 
-// inflow bounds what renames, copies and stores can bring into a key.
-func (r *Evaluation) inflow(it *item, d *drift) (total size) {
+// copiedIn bounds what renames, copies and stores can bring into a key.
+func (r *Evaluation) copiedIn(it *item, d *writeEffect) (total size) {
 	for _, origin := range d.bounds.origins {
 		i, _ := r.index.find(origin.id)
 		e := it.originExtent()
-		s, _ := r.subjects[i].sizeFor(&e, it.class())
+		s, _ := r.keys[i].sizeFor(&e, it.class())
 		total = total.plus(s)
 	}
 	return total
 }
 
-// originExtent is how an item sees the keys that its own may be filled from.
+// originExtent is the item's Extent for the keys that earlier writes copy or store into its own
+// keys.
 func (it *item) originExtent() command.Extent {
 	e := it.Extent
 	if e.Type == command.SortedSet { // which can be stored from sets
@@ -87,7 +93,7 @@ func (r *Evaluation) costOf(it *item) (c size, main *ref) {
 		return size{}, main
 	case len(refs) > 1:
 		key, main = r.combine(it, refs[1:], key, main)
-	case it.rare != nil && it.ranged.state == rangeKnown:
+	case it.extras != nil && it.ranged.state == rangeKnown:
 		return r.rangeCost(it, key), main
 	}
 	return cost(&it.Extent, t, key), main
@@ -96,25 +102,27 @@ func (r *Evaluation) costOf(it *item) (c size, main *ref) {
 // namesWrongType reports whether Redis will reject set algebra for the type of one of its keys.
 func (r *Evaluation) namesWrongType(it *item, refs []ref) bool {
 	for _, k := range refs {
-		if k.subject == exempt || k.drift != nil || it.Measure == command.FirstFilled {
+		if k.keyPos == exempt || k.writeEffect != nil || it.Measure == command.FirstFilled {
 			continue
 		}
-		if s := &r.subjects[k.subject]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && s.length != 0 && !it.Takes(s.typ)) {
+		if s := &r.keys[k.keyPos]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && s.length != 0 && !it.Takes(s.typ)) {
 			return true
 		}
 	}
 	return false
 }
 
-// combine bounds the size that several keys amount to, given that of the keys
-// before refs. It returns the key that most of it comes from, which may be main.
+// combine adds the keys in refs to total, as a union, an intersection or a pop from the first
+// filled key does. It also returns the key that most of the result comes from, which is main
+// unless a key in refs replaces it.
 func (r *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
 	largest := total
 	for i := range refs {
 		s, _ := r.sizeOf(it, &refs[i])
 		switch {
 		case it.Measure == command.Sum:
-			if total = total.plus(s); s.low > largest.low {
+			total = total.plus(s)
+			if s.low > largest.low {
 				main, largest = &refs[i], s
 			}
 		case it.Measure == command.Smallest:
@@ -133,15 +141,15 @@ func (r *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size,
 
 // padding bounds how far a write at an offset extends its string.
 func (r *Evaluation) padding(it *item, k *ref) size {
-	if k.drift != nil && !r.needsProbes(it, k) || r.subjects[k.subject].notTypes != 0 {
+	if k.writeEffect != nil && !r.needsProbes(it, k) || r.keys[k.keyPos].notTypes != 0 {
 		return size{}
 	}
-	length := r.subjects[k.subject].length
-	if k.drift != nil && length >= 0 {
-		length = max(length, k.drift.likely.leastBytes)
+	length := r.keys[k.keyPos].length
+	if k.writeEffect != nil && length >= 0 {
+		length = max(length, k.writeEffect.likely.leastBytes)
 	}
 	c := size{highBytes: max(it.Cap-max(length, 0), 0)}
-	if length >= 0 && k.drift == nil {
+	if length >= 0 && k.writeEffect == nil {
 		c.lowBytes = c.highBytes
 	}
 	return c

@@ -12,8 +12,10 @@ import (
 
 func (r *Evaluation) pass(it *item) { r.decide(it, passed) }
 
+// decide gives an item its verdict, adding a finding from the denied list and the observe flag
+// where they apply.
 func (r *Evaluation) decide(it *item, v *Verdict) {
-	if it.rare != nil && it.denial != nil {
+	if it.extras != nil && it.denial != nil {
 		logged := *v
 		logged.Findings = append([]Finding{*it.denial}, v.Findings...)
 		if v == passed {
@@ -35,11 +37,12 @@ func (r *Evaluation) finding(it *item, k *ref) Finding {
 	if t == command.AnyType {
 		t = it.Type
 	}
-	if k.subject != exempt && k.drift == nil && t != command.String {
-		last := r.lastSeen(k.subject)
+	if k.keyPos != exempt && k.writeEffect == nil && t != command.String {
+		last := r.lastSeen(k.keyPos)
 		f.Elements, f.Bytes = cmp.Or(f.Elements, max(last.length, 0)), max(last.memory, 0)
 	}
-	switch f.Type = t.String(); {
+	f.Type = t.String()
+	switch {
 	case it.class() == command.Extension:
 		f.Elements, f.Bytes = 0, it.Cap
 	case t == command.String || t == command.ModuleType:

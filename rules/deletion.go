@@ -6,7 +6,7 @@ import "github.com/respguard/respguard/internal/redis/command"
 // judged one by one. It never needs a second look, since UNLINK does no harm.
 func (r *Evaluation) evaluateDeletion(it *item) {
 	var findings []Finding
-	waiting, doubtful := false, false
+	waiting, uncertain := false, false
 	for i := it.first; i < it.end; i++ {
 		k := &r.refs[i]
 		s, t := r.sizeOf(it, k)
@@ -19,36 +19,38 @@ func (r *Evaluation) evaluateDeletion(it *item) {
 			it.cost = s
 			findings = append(findings, r.finding(it, k))
 		default:
-			doubtful = doubtful || !r.subjects[k.subject].quiet
+			uncertain = uncertain || !r.keys[k.keyPos].redisRejects
 		}
 	}
 	switch {
 	case waiting:
-	case len(findings) == 0 && !doubtful:
+	case len(findings) == 0 && !uncertain:
 		r.pass(it)
 	default:
 		r.decide(it, r.unlinked(it, findings))
 	}
 }
 
+// wantForDeletion asks for what could still show whether one key of a DEL is big.
 func (r *Evaluation) wantForDeletion(it *item, k *ref, isBig bool) bool {
-	s := &r.subjects[k.subject]
-	s.forgetRecalled()
-	if waiting := r.wantEstimate(&it.Extent, command.Deletion, k.subject); waiting || isBig {
+	s := &r.keys[k.keyPos]
+	s.dropCached()
+	if waiting := r.wantEstimate(&it.Extent, command.Deletion, k.keyPos); waiting || isBig {
 		return waiting
 	}
 	probed := s.size(&it.Extent, command.Deletion)
 	limit := r.policy.deleteLimits(k.limit, s.typ)
-	if k.drift != nil && probed.within(limit) { // the doubt comes from the writes alone
+	if k.writeEffect != nil && probed.within(limit) { // only the pending writes make it uncertain, and no probe can settle that
 		return false
 	}
-	return r.wantLength(k.subject, it.Type) ||
-		probed.high > limit.elements && r.wantPending(k.subject) ||
-		probed.highBytes > limit.bytes && r.wantAllSamples(k.subject, limit.elements)
+	return r.wantLength(k.keyPos, it.Type) ||
+		probed.high > limit.elements && r.wantPending(k.keyPos) ||
+		probed.highBytes > limit.bytes && r.wantAllSamples(k.keyPos, limit.elements)
 }
 
-// deleteLimits gives a collection, which is big by its length, the byte limit
-// of a read. l.bytes is for strings and for whatever may be one.
+// deleteLimits returns the limits for deleting a key of type t. l.bytes is meant for strings, and
+// for keys that may be one. A collection is judged mainly by its length, so it gets at least
+// big_read's byte limit.
 func (p *Policy) deleteLimits(l limits, t command.Type) limits {
 	if t != command.AnyType && t != command.String && t != command.ModuleType {
 		l.bytes = max(l.bytes, p.bigRead.limits.bytes)

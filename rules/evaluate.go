@@ -2,9 +2,11 @@ package rules
 
 import "github.com/respguard/respguard/internal/redis/command"
 
-// advance decides what the answers so far allow, and asks what the rest needs.
+// advance starts a round. It decides the items that the answers so far allow, and queues probes
+// for the others.
 func (r *Evaluation) advance() {
-	r.rounds, r.costlyBytes = r.rounds+1, 0
+	r.rounds++
+	r.costlyBytes = 0
 	if r.wide != nil && r.advanceWide() {
 		return
 	}
@@ -17,9 +19,9 @@ func (r *Evaluation) advance() {
 		default:
 			r.evaluate(i)
 		}
-		if it.verdict == reviewAgain {
+		if it.verdict == evaluateAgain {
 			for later := i; later < len(r.items); later++ {
-				r.items[later].verdict = reviewAgain
+				r.items[later].verdict = evaluateAgain
 				r.endMeasurement(&r.items[later])
 			}
 			return
@@ -33,39 +35,45 @@ func (r *Evaluation) advance() {
 // evaluate takes one step towards the verdict on a command other than a deletion.
 func (r *Evaluation) evaluate(i int) {
 	it := &r.items[i]
-	if k := &r.refs[it.first]; it.rare == nil && it.end-it.first == 1 && k.drift == nil && k.subject != exempt {
-		// The common case, a lone key that has not been seen, has no cost to work out yet.
-		if s := &r.subjects[k.subject]; s.asked == 0 && !s.seen && r.wantEstimate(&it.Extent, it.class(), k.subject) {
+	if k := &r.refs[it.first]; it.extras == nil && it.end-it.first == 1 && k.writeEffect == nil && k.keyPos != exempt {
+		// Fast path for the common case: nothing is known yet about its one key, so just ask.
+		if s := &r.keys[k.keyPos]; s.asked == 0 && !s.seen && r.wantEstimate(&it.Extent, it.class(), k.keyPos) {
 			return
 		}
 	}
-	if it.rare != nil && it.oversized != nil && r.recheck(i) || r.settle(i) {
+	if it.wasOversized() && r.recheck(i) || r.decideIfCertain(i) {
 		return
 	}
-	if r.findMeasurement(it); it.rare != nil && it.oversized != nil && r.recheck(i) {
+	r.findMeasurement(it)
+	if it.wasOversized() && r.recheck(i) {
 		return
 	}
-	// An empty round may still have taught something: that a probe is denied.
-	if !r.wantAsBefore(i) && !r.wantEstimates(it) && !r.wantDetail(i) && !r.settle(i) {
-		r.doubt(i)
+	if r.wantByLastSize(i) || r.wantEstimates(it) || r.wantDetail(i) {
+		return
+	}
+	// No probe is left to send. Finding one to be denied may have changed the bounds, so try them once more.
+	if !r.decideIfCertain(i) {
+		r.decideUncertain(i)
 	}
 }
 
-// settle reports whether an item's cost is known well enough to need no further probes of it.
-func (r *Evaluation) settle(i int) bool {
+// decideIfCertain decides an item whose cost is certainly within its limits, or certainly over
+// them. It returns false if more probes are needed to tell.
+func (r *Evaluation) decideIfCertain(i int) bool {
 	it := &r.items[i]
 	var main *ref
-	if it.cost, main = r.costOf(it); it.cost.within(it.limit.limits) {
+	it.cost, main = r.costOf(it)
+	if it.cost.within(it.limit.limits) {
 		r.pass(it)
 		return true
 	}
-	if r.forgetRecalled(it) {
+	if r.dropCached(it) {
 		it.cost, main = r.costOf(it)
 	}
 	switch {
 	case !it.cost.exceeds(it.limit.limits):
 		return false
-	case it.guessing: // a refusal takes more than a guess
+	case it.skipsSecondLook: // never refuse on a probe that was made before the writes
 		r.lookAgain(it, true)
 	case !r.rememberMeasurement(i, main):
 		r.decide(it, r.overLimit(it, r.finding(it, main)))
@@ -76,27 +84,27 @@ func (r *Evaluation) settle(i int) bool {
 // needsProbes reports whether a probe of the key can tell the item anything.
 func (r *Evaluation) needsProbes(it *item, k *ref) bool {
 	switch {
-	case k.subject == exempt || r.subjects[k.subject].notTypes&(1<<it.Type) != 0:
+	case k.keyPos == exempt || r.keys[k.keyPos].notTypes&(1<<it.Type) != 0:
 		return false
-	case k.drift == nil:
+	case k.writeEffect == nil:
 		return true
-	case r.goesByOutcome(it):
-		return !k.drift.likely.replaced && (!k.drift.likely.unknown || !r.writes.queued)
+	case r.assumesWritesSucceed(it):
+		return !k.writeEffect.likely.replaced && (!k.writeEffect.likely.unknown || !r.writes.queued)
 	}
-	return !k.drift.bounds.unknown
+	return !k.writeEffect.bounds.unknown
 }
 
-// eachOrigin visits the subjects for the keys that an item's own may be filled
-// from, and reports whether any visit returned true.
-func (r *Evaluation) eachOrigin(it *item, visit func(subject int32) bool) (found bool) {
-	if !it.dependent || it.guessing {
+// eachOrigin visits the keys that earlier writes copy or store into the item's own, and reports
+// whether any visit returned true.
+func (r *Evaluation) eachOrigin(it *item, visit func(keyPos int32) bool) (found bool) {
+	if !it.dependent || it.skipsSecondLook {
 		return false
 	}
 	for _, k := range r.refs[it.first:it.end] {
-		if k.drift == nil || k.drift.bounds.unknown {
+		if k.writeEffect == nil || k.writeEffect.bounds.unknown {
 			continue
 		}
-		for _, origin := range k.drift.bounds.origins {
+		for _, origin := range k.writeEffect.bounds.origins {
 			i, _ := r.index.find(origin.id)
 			found = visit(i) || found
 		}
@@ -104,18 +112,19 @@ func (r *Evaluation) eachOrigin(it *item, visit func(subject int32) bool) (found
 	return found
 }
 
-// forgetRecalled drops remembered sizes that have not cleared an item: the rest is up to fresh probes.
-func (r *Evaluation) forgetRecalled(it *item) (dropped bool) {
+// dropCached discards the cached sizes of an item's keys, since they have failed to pass it. Only
+// fresh probes may refuse a command.
+func (r *Evaluation) dropCached(it *item) (dropped bool) {
 	for _, k := range r.refs[it.first:it.end] {
-		dropped = k.subject != exempt && r.subjects[k.subject].forgetRecalled() || dropped
+		dropped = k.keyPos != exempt && r.keys[k.keyPos].dropCached() || dropped
 	}
-	return r.eachOrigin(it, func(i int32) bool { return r.subjects[i].forgetRecalled() }) || dropped
+	return r.eachOrigin(it, func(i int32) bool { return r.keys[i].dropCached() }) || dropped
 }
 
-// wantEstimates asks the first round, which clears most small keys.
+// wantEstimates queues the first round of probes, which is enough to pass most small keys.
 func (r *Evaluation) wantEstimates(it *item) (waiting bool) {
 	for k := it.first; k < it.end; k++ {
-		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.wantEstimate(&it.Extent, it.class(), ref.subject) {
+		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.wantEstimate(&it.Extent, it.class(), ref.keyPos) {
 			waiting = true
 		}
 	}
@@ -124,35 +133,35 @@ func (r *Evaluation) wantEstimates(it *item) (waiting bool) {
 }
 
 func (r *Evaluation) wantEstimate(e *command.Extent, class command.Class, i int32) bool {
-	if (e.Weightless && e.Type != command.AnyType) || class == command.Extension {
+	if (e.IgnoresBytes && e.Type != command.AnyType) || class == command.Extension {
 		return r.wantLength(i, e.Type)
 	}
-	waiting := r.want(i, askMemory)
-	// If memory did not clear the key last time, asking for its length as well saves a round.
-	if s := &r.subjects[i]; s.noMemory || s.mayBeList(e, class) || s.seen && waiting && r.lastSeen(i).length > 0 {
+	waiting := r.want(i, probeMemory)
+	// Ask for the length too if memory cannot bound it, or was not enough last time. That saves a round.
+	if s := &r.keys[i]; s.noMemory || s.mayBeList(e, class) || s.seen && waiting && r.lastSeen(i).length > 0 {
 		return r.wantLength(i, e.Type) || waiting
 	}
 	return waiting
 }
 
-// wantDetail asks the later rounds: lengths, the count of a range, then bytes.
+// wantDetail queues the later rounds: lengths, the count of a range, then bytes.
 func (r *Evaluation) wantDetail(i int) bool {
 	it := &r.items[i]
 	refs, originType := r.refs[it.first:it.end], it.originExtent().Type
 	waiting := r.eachOrigin(it, func(i int32) bool { return r.wantLength(i, originType) })
 	for k := range refs {
-		if r.needsProbes(it, &refs[k]) && r.wantElementCount(it, refs[k].subject) {
+		if r.needsProbes(it, &refs[k]) && r.wantElementCount(it, refs[k].keyPos) {
 			waiting = true
 		}
 	}
 	if it.hasRange() && r.needsProbes(it, &refs[0]) && (!waiting || it.Measure == command.Counted) {
 		waiting = r.wantRange(i) || waiting
 	}
-	if waiting || it.cost.highBytes <= it.limit.bytes || it.Measure == command.Tried {
+	if waiting || it.cost.highBytes <= it.limit.bytes || it.Measure == command.Stepped {
 		return waiting
 	}
 	for k := range refs {
-		if r.needsProbes(it, &refs[k]) && r.wantContent(it, refs[k].subject) {
+		if r.needsProbes(it, &refs[k]) && r.wantContent(it, refs[k].keyPos) {
 			waiting = true
 		}
 	}
@@ -164,17 +173,18 @@ func (r *Evaluation) wantElementCount(it *item, i int32) bool {
 	return r.wantLength(i, it.Type) || it.Pending && it.cost.high > it.limit.elements && r.wantPending(i)
 }
 
-// doubt decides an item that no further probe can settle.
-func (r *Evaluation) doubt(i int) {
+// decideUncertain handles an item that no further probe can decide. It gets a second look if that
+// could help, and otherwise mostly passes.
+func (r *Evaluation) decideUncertain(i int) {
 	it := &r.items[i]
 	switch {
-	case r.mayLookAgain(it) && r.startGuessing(it):
+	case r.mayLookAgain(it) && r.skipSecondLook(it):
 		r.evaluate(i)
 	case r.mayLookAgain(it):
 		r.lookAgain(it, false)
 	case it.class() == command.CursorStep:
 		r.decide(it, r.overLimit(it))
-	case it.Measure == command.Repeated && it.Cap > it.limit.elements && !r.subjects[r.refs[it.first].subject].quiet:
+	case it.Measure == command.Repeated && it.Cap > it.limit.elements && !r.keys[r.refs[it.first].keyPos].redisRejects:
 		it.cost.low = it.Cap // its arguments say enough
 		r.decide(it, r.overLimit(it, r.finding(it, &r.refs[it.first])))
 	default:
@@ -184,12 +194,12 @@ func (r *Evaluation) doubt(i int) {
 
 // mayLookAgain reports whether probes made after the writes before an item could tell more.
 func (r *Evaluation) mayLookAgain(it *item) bool {
-	return it.dependent && !it.guessing && (r.failures == 0 || !r.hasUnknownKey(it))
+	return it.dependent && !it.skipsSecondLook && (r.failures == 0 || !r.hasUnknownKey(it))
 }
 
 func (r *Evaluation) hasUnknownKey(it *item) bool {
 	for k := it.first; k < it.end; k++ {
-		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.subjects[ref.subject].length < 0 && r.subjects[ref.subject].memory < 0 {
+		if ref := &r.refs[k]; r.needsProbes(it, ref) && r.keys[ref.keyPos].length < 0 && r.keys[ref.keyPos].memory < 0 {
 			return true
 		}
 	}

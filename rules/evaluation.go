@@ -11,8 +11,9 @@ import (
 )
 
 const (
+	// maxIdle is how many released Evaluations a Judge keeps for reuse.
 	maxIdle = 256
-	// maxRefs is the most keys that a review outside MULTI takes on.
+	// maxRefs is the most keys that one evaluation takes outside MULTI.
 	maxRefs = 4096
 )
 
@@ -29,52 +30,57 @@ type Evaluation struct {
 	writes pendingWrites
 	wide   *wideRequest // nil unless AddWide made one
 
-	items    []item
-	refs     []ref
-	subjects []subject
-	index    keyIndex
-	copies   arena
-	words    [][]byte // that questions name
+	items      []item      // one for each watched command
+	refs       []ref       // the items' keys, one item after another
+	keys       []probedKey // each distinct key once
+	index      keyIndex    // finds a key's position in keys
+	copies     arena
+	words      [][]byte // hash fields that probes name
+	extraBytes int      // held by the parts of items and refs that are allocated one by one
 
-	wanted      []question
-	round       []question // the part of wanted that is out
-	asked       int        // how much of wanted has gone out
-	rounds      int        // of questions, since the Evaluation was made
-	costlyBytes int64      // what the costly probes among wanted may return
-	claims      int        // of its items, in Guard.oversized
-	probes      []Probe
-	encoded     []byte
+	wanted      []plannedProbe // probes to send
+	round       []plannedProbe // the part of wanted that has been sent and awaits answers
+	rounds      int            // counts rounds, and is not reset on reuse
+	costlyBytes int64          // what the costly probes among wanted may return
+	claims      int            // how many items hold a claim in Guard.oversized
+	probes      []Probe        // storage for the result of Probes
+	encoded     []byte         // storage for their requests
 
-	inMulti    bool // the next command is between a pipelined MULTI and its EXEC
-	sealed     bool // a command was added after which probes made now say nothing
-	added      int  // commands
-	dependents int  // items that follow a write to their keys
-	putOff     bool // an item needs a second look
-	extraBytes int  // in the parts of items and refs that are allocated one by one
-	undecided  int  // every item before it has its verdict
-	next       int
-	failures   int
-	cause      string
+	runState
+}
+
+// runState is the part of an Evaluation that starts from zero for each run.
+type runState struct {
+	inMulti         bool   // the next command is between a pipelined MULTI and its EXEC
+	runEnded        bool   // the run takes no more watched commands, since probes sent now could not judge them
+	needsSecondLook bool   // an item needs a second look
+	added           int    // commands, watched or not
+	dependents      int    // items that follow a write to their keys
+	asked           int    // how much of wanted has been sent
+	undecided       int    // index of the first item without a verdict
+	next            int    // index of the item whose verdict Next returns
+	failures        int    // failed probes
+	cause           string // why the last of them failed
 }
 
 // item is one watched command.
 type item struct {
 	command.Extent
-	spec       *command.Spec
-	rule       *rule
-	first, end int32 // its refs
-	limit      allowance
-	verdict    *Verdict // nil until decided
-	cost       size     // as last worked out
-	inMulti    bool
-	dependent  bool // it follows a write to its keys, outside MULTI
-	guessing   bool // it goes by probes made before that write
-	*rare           // nil for most
+	spec            *command.Spec
+	rule            *rule
+	first, end      int32 // its keys are Evaluation.refs[first:end]
+	limit           allowance
+	verdict         *Verdict // nil until decided
+	cost            size     // as last worked out
+	inMulti         bool
+	dependent       bool // it follows a write to its keys, outside MULTI
+	skipsSecondLook bool // it is dependent, but is judged by probes made before that write
+	*extras              // nil for most
 }
 
-// rare is the part of an item that few commands need.
-type rare struct {
-	denial   *Finding // it is on a denied list whose action is log
+// extras is the part of an item that few commands need. It is allocated on first use.
+type extras struct {
+	denial   *Finding // set if the command is on the denied list, and that rule's action is log
 	setCount Edit     // lowers its count to the limit
 	ranged   rangeProbe
 	retry
@@ -82,19 +88,22 @@ type rare struct {
 
 func (it *item) class() command.Class { return it.spec.Cost.Class }
 
-func (it *item) extras() *rare {
-	if it.rare == nil {
-		it.rare = &rare{}
+// wasOversized reports whether the same read was found too large a moment ago.
+func (it *item) wasOversized() bool { return it.extras != nil && it.oversized != nil }
+
+func (it *item) ensureExtras() *extras {
+	if it.extras == nil {
+		it.extras = &extras{}
 	}
-	return it.rare
+	return it.extras
 }
 
 // ref is one key of one item.
 type ref struct {
-	key     []byte
-	drift   *drift // nil if no write before it in the run names the key
-	limit   limits // for a deletion, which judges each key alone
-	subject int32  // exempt if the key is
+	key         []byte
+	writeEffect *writeEffect // nil if no write before it in the run names the key
+	limit       limits       // for a deletion, which judges each key alone
+	keyPos      int32        // index in Evaluation.keys, or exempt
 }
 
 const exempt = -1
@@ -107,7 +116,9 @@ func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Evaluation {
 	} else {
 		r = &Evaluation{judge: j}
 	}
-	r.policy, r.client, r.now, r.at, r.db = j.guard.Policy(), *c, now, j.guard.tick(now), c.DB
+	r.policy = j.guard.Policy()
+	r.client, r.db = *c, c.DB
+	r.now, r.at = now, j.guard.tick(now)
 	if tx != nil {
 		r.db = tx.database(c.DB)
 		r.writes.queued, r.writes.earlier = true, &tx.writes
@@ -115,27 +126,28 @@ func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Evaluation {
 	return r
 }
 
-// Policy returns the policy that was in force when the review began.
+// Policy returns the policy that was in force when the evaluation began.
 func (r *Evaluation) Policy() *Policy { return r.policy }
 
 // FailedProbes returns how many probes failed, and why the last one did.
 func (r *Evaluation) FailedProbes() (count int, cause string) { return r.failures, r.cause }
 
-// Release ends the review. Its probes and verdicts must no longer be used.
+// Release ends the evaluation. Its probes and verdicts must no longer be used.
 func (r *Evaluation) Release() {
 	j := r.judge
-	r.endPipelineReview()
+	r.updatePipeline()
 	for i := 0; r.claims > 0; i++ {
 		r.endMeasurement(&r.items[i])
 	}
 	r.writes.reset()
 	r.dropKeys()
-	r.items, r.wanted, r.round, r.wide, r.client = reuse(r.items), reuse(r.wanted), nil, nil, Client{}
+	r.items, r.wanted = reuse(r.items), reuse(r.wanted)
+	r.round, r.wide = nil, nil
+	r.client = Client{}
 	if cap(r.encoded) > 32*maxScratch {
 		r.encoded, r.probes = nil, nil
 	}
-	r.inMulti, r.sealed, r.putOff, r.cause = false, false, false, ""
-	r.added, r.dependents, r.asked, r.undecided, r.next, r.failures = 0, 0, 0, 0, 0, 0
+	r.runState = runState{}
 	if len(j.idle) < maxIdle {
 		j.idle = append(j.idle, r)
 	}
@@ -144,7 +156,8 @@ func (r *Evaluation) Release() {
 func (r *Evaluation) dropKeys() {
 	r.index.reset()
 	r.copies.reset()
-	r.refs, r.subjects, r.words, r.extraBytes = reuse(r.refs), reuse(r.subjects), nil, 0
+	r.refs, r.keys = reuse(r.refs), reuse(r.keys)
+	r.words, r.extraBytes = nil, 0
 }
 
 // Add takes the next command of the run, watched or not, and copies what it
@@ -154,7 +167,7 @@ func (r *Evaluation) dropKeys() {
 // Outside MULTI a run may hold whole transactions, whose commands are judged
 // like any others, and a SELECT, which is taken to succeed.
 func (r *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
-	if r.policy.Watches(spec) && !r.watch(spec, args) {
+	if r.policy.Watches(spec) && !r.addItem(spec, args) {
 		return false
 	}
 	switch spec.Role {
@@ -166,31 +179,32 @@ func (r *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
 			r.db = db
 		}
 	default:
-		r.sealed = !r.writes.queued // it may wait, or change who the client is
+		r.runEnded = !r.writes.queued // it may wait, or change who the client is
 	}
-	if r.added++; spec.Flags.Has(command.Write) {
+	r.added++
+	if spec.Flags.Has(command.Write) {
 		r.judge.changes = r.writes.record(spec, args, r.db, r.judge.changes)
 	}
 	return true
 }
 
-func (r *Evaluation) use(spec *command.Spec) use {
-	return use{spec: spec, client: &r.client, db: r.db, now: r.now}
+func (r *Evaluation) keyAccess(spec *command.Spec) keyAccess {
+	return keyAccess{spec: spec, client: &r.client, db: r.db, now: r.now}
 }
 
-// watch adds an item, unless the run must end here.
-func (r *Evaluation) watch(spec *command.Spec, args [][]byte) bool {
-	if r.sealed || len(r.refs) >= maxRefs && !r.writes.queued {
+// addItem adds a watched command. It returns false if the run must end before it.
+func (r *Evaluation) addItem(spec *command.Spec, args [][]byte) bool {
+	if r.runEnded || len(r.refs) >= maxRefs && !r.writes.queued {
 		return false
 	}
 	refs := int32(len(r.refs))
 	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID], first: refs, end: refs, inMulti: r.inMulti})
 	it := &r.items[len(r.items)-1]
 	switch {
-	case r.policy.denies[spec.ID] && r.isOnDeniedList(spec, args) && r.deny(it, args):
+	case r.policy.denies[spec.ID] && r.isOnDeniedList(spec, args) && r.deny(it, args): // deny has decided it
 	case it.rule == nil || !demandOf(spec, &r.judge.demand, args):
 		r.pass(it)
-	case !r.screen(it, args):
+	case !r.precheck(it, args):
 		r.items, r.refs = r.items[:len(r.items)-1], r.refs[:refs]
 		return false
 	}
@@ -198,7 +212,7 @@ func (r *Evaluation) watch(spec *command.Spec, args [][]byte) bool {
 }
 
 func (r *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
-	u := r.use(spec)
+	u := r.keyAccess(spec)
 	return r.judge.isDenied(r.policy, &u, args)
 }
 
@@ -209,39 +223,40 @@ func (r *Evaluation) deny(it *item, args [][]byte) bool {
 		f.Key = r.copies.copy(args[i])
 	}
 	if r.policy.denied.action == config.Log {
-		it.extras().denial = &f
+		it.ensureExtras().denial = &f
 		return false
 	}
 	r.decide(it, &Verdict{Action: Refuse, Rule: f.Rule, Refusal: deniedText(it.spec), Findings: []Finding{f}})
 	return true
 }
 
-// screen decides what the arguments and exemptions can, and readies the rest
-// for probing. It returns false if probes made now could not judge the command.
-func (r *Evaluation) screen(it *item, args [][]byte) bool {
+// precheck decides the item if its arguments and the exemptions are enough, and otherwise adds its
+// keys for probing. It returns false if probes made now could not judge the command.
+func (r *Evaluation) precheck(it *item, args [][]byte) bool {
 	j, d := r.judge, &r.judge.demand
 	it.Extent, it.limit = d.Extent, allowance{limits: it.rule.limits}
 	if it.rule.exemptions.count > 0 {
-		u := r.use(it.spec)
+		u := r.keyAccess(it.spec)
 		it.limit = j.allowDemand(it.rule, &u, args)
 	}
 	if j.guard.oversized.mayHaveReplies() {
 		if read := j.oversizedReply(it.spec, args, r.db, r.at); read != nil && read.cost.lowBytes > it.limit.bytes {
-			it.extras().oversized = read
+			it.ensureExtras().oversized = read
 		}
 	}
-	return r.decideByArguments(it, args, d.Last-d.First+1) || r.refer(it, args)
+	return r.decideByArguments(it, args, d.Last-d.First+1) || r.addRefs(it, args)
 }
 
-// decideByArguments reports whether the Judge's demand, for that many keys, is decided with no probe.
+// decideByArguments decides an item that needs no probe, and reports whether it has. It reads the
+// Judge's demand; keys is how many the command names.
 func (r *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
 	class := it.class()
-	if it.limit.isTotal() || (it.rare == nil || it.oversized == nil) && argumentsClear(class, &it.Extent, it.limit.limits) {
+	if it.limit.isUnlimited() || !it.wasOversized() && argumentsClear(class, &it.Extent, it.limit.limits) {
 		r.pass(it)
 		return true
 	}
 	if class == command.CursorStep || class == command.StreamTail {
-		it.extras().setCount = withCount(&r.judge.demand, it.limit.elements)
+		it.ensureExtras().setCount = withCount(&r.judge.demand, it.limit.elements)
 	}
 	switch {
 	case it.Measure == command.Fixed:
@@ -254,8 +269,8 @@ func (r *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
 	return true
 }
 
-// refer ties the item to the keys that it will need probed.
-func (r *Evaluation) refer(it *item, args [][]byte) bool {
+// addRefs adds the item's keys. It returns false if the run must end before the item.
+func (r *Evaluation) addRefs(it *item, args [][]byte) bool {
 	d := &r.judge.demand
 	if r.writes.anyKey && !r.writes.queued {
 		return false
@@ -265,30 +280,31 @@ func (r *Evaluation) refer(it *item, args [][]byte) bool {
 	}
 	it.end = int32(len(r.refs))
 	if len(d.Probe) > 0 {
-		it.extras().ranged.prepare(d, &r.copies)
+		it.ensureExtras().ranged.prepare(d, &r.copies)
 	}
-	if it.rare != nil {
-		r.extraBytes += int(unsafe.Sizeof(rare{}))
+	if it.extras != nil {
+		r.extraBytes += int(unsafe.Sizeof(extras{}))
 	}
 	return !it.dependent || r.hasRoomForDependent()
 }
 
 func (r *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
-	k, at := ref{limit: it.limit.limits}, place{key, idOf(key, r.db), r.db}
-	if d := r.writes.driftOf(at.id); d != nil {
-		k.drift = new(*d)
+	k, at := ref{limit: it.limit.limits}, dbKey{key, idOf(key, r.db), r.db}
+	if d := r.writes.effectOn(at.id); d != nil {
+		k.writeEffect = new(*d)
 		r.extraBytes += int(unsafe.Sizeof(*d))
-		if !r.goesByOutcome(it) {
+		if !r.assumesWritesSucceed(it) {
 			it.dependent = true
 			for _, origin := range d.bounds.origins {
-				r.subjectFor(origin)
+				r.addKey(origin)
 			}
 		} else if d.likely.source.isSet() {
 			at, k.key = d.likely.source, r.copies.copy(key)
 		}
 	}
-	if k.subject = r.subjectFor(at); k.key == nil {
-		k.key = r.subjects[k.subject].key
+	k.keyPos = r.addKey(at)
+	if k.key == nil {
+		k.key = r.keys[k.keyPos].key
 	}
 	if isOneOfSeveral && it.rule.exemptions.count > 0 {
 		r.exemptKey(it, &k)
@@ -298,11 +314,12 @@ func (r *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
 
 // exemptKey applies the exemptions to one key among several.
 func (r *Evaluation) exemptKey(it *item, k *ref) {
-	u := r.use(it.spec)
+	u := r.keyAccess(it.spec)
 	u.key, u.hasKey = k.key, true
 	a := it.rule.allow(&u)
-	if k.limit = a.limits; a.isTotal() {
-		k.subject = exempt
+	k.limit = a.limits
+	if a.isUnlimited() {
+		k.keyPos = exempt
 	}
 }
 
@@ -317,9 +334,9 @@ func (r *Evaluation) Verdicts() iter.Seq[*Verdict] {
 	}
 }
 
-// Bytes returns the memory that the review holds.
+// Bytes returns the memory that the evaluation holds.
 func (r *Evaluation) Bytes() int {
-	return r.wide.bytes() + bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.subjects) + bytesOf(r.index.slots) + bytesOf(r.copies) +
+	return r.wide.bytes() + bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.keys) + bytesOf(r.index.slots) + bytesOf(r.copies) +
 		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + bytesOf(r.words) + r.writes.bytes() + r.extraBytes
 }
 

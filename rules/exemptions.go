@@ -17,8 +17,8 @@ type exemption struct {
 	limits   limits
 }
 
-// use is one key of one command, for matching against exemptions.
-type use struct {
+// keyAccess is one key of one command, for matching against exemptions.
+type keyAccess struct {
 	spec   *command.Spec
 	key    []byte
 	hasKey bool
@@ -29,14 +29,14 @@ type use struct {
 
 func (e *exemption) hasEnded(now time.Time) bool { return !e.Until.IsZero() && !now.Before(e.Until) }
 
-// outdoes reports whether e allows at least as much as other, for at least as long.
-func (e *exemption) outdoes(other *exemption) bool {
+// allowsAllOf reports whether e allows at least as much as other, for at least as long.
+func (e *exemption) allowsAllOf(other *exemption) bool {
 	outlasts := e.Until.IsZero() || (!other.Until.IsZero() && !e.Until.Before(other.Until))
 	return outlasts && e.limits.elements >= other.limits.elements && e.limits.bytes >= other.limits.bytes
 }
 
-// raises reports whether the exemption allows more than the rule does. A rule
-// with no limits can only be lifted.
+// raises reports whether the exemption allows more than the rule does. A rule without limits, such
+// as keys, is affected only by an exemption without limits.
 func (e *exemption) raises(r *rule) bool {
 	if r.limits == (limits{}) {
 		return e.limits == noLimits
@@ -61,7 +61,8 @@ func (p *Policy) exempt(list []config.Exemption) error {
 			e.limits = noLimits
 		}
 		if cfg.Command != "" {
-			if e.commands = command.Named(cfg.Command); e.commands == nil {
+			e.commands = command.Named(cfg.Command)
+			if e.commands == nil {
 				return fmt.Errorf("exemption %d: %q is not a command that respguard knows", e.position, cfg.Command)
 			}
 		}
@@ -91,7 +92,7 @@ type allowance struct {
 	by *exemption // the last that raised them
 }
 
-func (a *allowance) isTotal() bool { return a.by != nil && a.limits == noLimits }
+func (a *allowance) isUnlimited() bool { return a.by != nil && a.limits == noLimits }
 
 func (a *allowance) raise(e *exemption) {
 	if raised := (limits{max(a.elements, e.limits.elements), max(a.bytes, e.limits.bytes)}); raised != a.limits {
@@ -100,7 +101,7 @@ func (a *allowance) raise(e *exemption) {
 }
 
 // allow returns the limits that apply to u.
-func (r *rule) allow(u *use) allowance {
+func (r *rule) allow(u *keyAccess) allowance {
 	a := allowance{limits: r.limits}
 	if r.exemptions.count > 0 {
 		r.exemptions.match(u, a.raise)
@@ -110,7 +111,7 @@ func (r *rule) allow(u *use) allowance {
 
 // allowAll returns the lowest limits among the keys at the given indexes, or
 // those for no key if there are none.
-func (r *rule) allowAll(u *use, args [][]byte, keys []int) allowance {
+func (r *rule) allowAll(u *keyAccess, args [][]byte, keys []int) allowance {
 	if len(keys) == 0 || r.exemptions.count == 0 {
 		u.key, u.hasKey = nil, false
 		return r.allow(u)

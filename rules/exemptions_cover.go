@@ -15,7 +15,7 @@ const unnamed = "\xff"
 // narrow matches. It may miss one where either glob has a ? or a class.
 func (x *exemptionIndex) eachCovering(narrow *exemption, now time.Time, found func(*exemption)) {
 	key, name := exampleOf(narrow.Key), exampleOf(narrow.ClientName)
-	u := use{key: []byte(key), hasKey: narrow.Key != "", db: -1, now: now, client: &Client{User: unnamed, Name: name, Addr: narrow.CIDR.Addr()}}
+	u := keyAccess{key: []byte(key), hasKey: narrow.Key != "", db: -1, now: now, client: &Client{User: unnamed, Name: name, Addr: narrow.CIDR.Addr()}}
 	if narrow.User != "" {
 		u.client.User = narrow.User
 	}
@@ -26,7 +26,7 @@ func (x *exemptionIndex) eachCovering(narrow *exemption, now time.Time, found fu
 	if narrow.commands != nil {
 		u.spec = narrow.commands[0]
 	}
-	// Whatever covers narrow matches this example of it. The reverse is left to check.
+	// Any exemption that covers narrow must match this example of it, so those are the candidates.
 	x.match(&u, func(e *exemption) {
 		if globCovers(e.Key, narrow.Key) && globCovers(e.ClientName, narrow.ClientName) &&
 			e.CIDR.Bits() <= narrow.CIDR.Bits() && (e.commands == nil || len(e.commands) >= len(narrow.commands)) {
@@ -55,9 +55,10 @@ func exampleOf(pattern string) string {
 	return string(example)
 }
 
-// globCovers is for a wide glob that has matched the example of a narrow one. What
-// stars took there, they take in any other text too. But a class may have taken
-// the place of a star, and a literal that of one byte of a class.
+// globCovers reports whether wide matches every text that narrow does, given that it matches
+// narrow's example. That holds if only stars were involved. It may not if either has a ? or a
+// class, so those count only when the globs are equal, narrow has no wildcard, or wide is only a
+// star.
 func globCovers(wide, narrow string) bool {
 	wideParts, narrowParts := parseGlob(wide), parseGlob(narrow)
 	isWildcard := func(part globPart) bool { return part.literal == "" }

@@ -41,7 +41,8 @@ func (p *Policy) whyIneffective(e *exemption, now time.Time) string {
 			unconcerned = append(unconcerned, why)
 			continue
 		}
-		if why = r.whyNoHigher(e, specs); why == "" {
+		why = r.whyNoHigher(e, specs)
+		if why == "" {
 			why = r.whyRedundant(e, now)
 		}
 		if why == "" {
@@ -64,7 +65,8 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 	if !r.isOn() {
 		return nil, fmt.Sprintf("rule %s is off", r.name)
 	}
-	if specs = e.commands; specs == nil {
+	specs = e.commands
+	if specs == nil {
 		specs = command.All()
 	}
 	specs = slices.DeleteFunc(slices.Clone(specs), func(spec *command.Spec) bool { return !p.appliesTo(r, spec) })
@@ -111,7 +113,7 @@ func (r *rule) whyNoHigher(e *exemption, specs []*command.Spec) string {
 func (r *rule) whyRedundant(e *exemption, now time.Time) (why string) {
 	r.exemptions.eachCovering(e, now, func(other *exemption) {
 		// Two that cover each other must not both be called needless, so only the later one is.
-		if other.outdoes(e) && other != e && (other.position < e.position || !r.isCoveredBy(other, e, now)) {
+		if other.allowsAllOf(e) && other != e && (other.position < e.position || !r.isCoveredBy(other, e, now)) {
 			why = fmt.Sprintf("exemption %d already allows as much", other.position)
 		}
 	})
@@ -119,6 +121,6 @@ func (r *rule) whyRedundant(e *exemption, now time.Time) (why string) {
 }
 
 func (r *rule) isCoveredBy(narrow, wide *exemption, now time.Time) (covered bool) {
-	r.exemptions.eachCovering(narrow, now, func(e *exemption) { covered = covered || (e == wide && e.outdoes(narrow)) })
+	r.exemptions.eachCovering(narrow, now, func(e *exemption) { covered = covered || (e == wide && e.allowsAllOf(narrow)) })
 	return covered
 }

@@ -46,7 +46,8 @@ func (n *numbering[T]) add(value T) int32 {
 }
 
 func (x *exemptionIndex) add(e *exemption) {
-	if x.count++; x.count == 1 {
+	x.count++
+	if x.count == 1 {
 		x.byScope, x.fieldSets = map[scope][]*exemption{}, make([][]fieldSet, 1)
 	}
 	s := scope{key: x.keys.add(e.Key), name: x.names.add(e.ClientName)}
@@ -67,24 +68,25 @@ func (x *exemptionIndex) add(e *exemption) {
 		x.fieldSets[s.key] = append(x.fieldSets[s.key], given)
 	}
 	if !given.command {
-		x.file(s, e)
+		x.insert(s, e)
 	}
 	for _, spec := range e.commands {
 		s.command = int32(spec.ID) + 1
-		x.file(s, e)
+		x.insert(s, e)
 	}
 }
 
-// file keeps, of the exemptions with one scope, only those that no other outdoes.
-func (x *exemptionIndex) file(s scope, e *exemption) {
+// insert adds an exemption under a scope. Of those with the same scope, it keeps only the ones
+// that no other makes needless.
+func (x *exemptionIndex) insert(s scope, e *exemption) {
 	same := x.byScope[s]
-	if !slices.ContainsFunc(same, func(other *exemption) bool { return other.outdoes(e) }) {
-		x.byScope[s] = append(slices.DeleteFunc(same, e.outdoes), e)
+	if !slices.ContainsFunc(same, func(other *exemption) bool { return other.allowsAllOf(e) }) {
+		x.byScope[s] = append(slices.DeleteFunc(same, e.allowsAllOf), e)
 	}
 }
 
 // match calls found for each exemption that applies to u.
-func (x *exemptionIndex) match(u *use, found func(*exemption)) {
+func (x *exemptionIndex) match(u *keyAccess, found func(*exemption)) {
 	if x.count == 0 {
 		return
 	}
@@ -95,7 +97,7 @@ func (x *exemptionIndex) match(u *use, found func(*exemption)) {
 }
 
 // matchClient goes on from a glob that the key has matched.
-func (x *exemptionIndex) matchClient(key globID, u *use, found func(*exemption)) {
+func (x *exemptionIndex) matchClient(key globID, u *keyAccess, found func(*exemption)) {
 	for _, given := range x.fieldSets[key] {
 		s := scope{key: key}
 		lookUp := func(name globID) {
@@ -116,7 +118,7 @@ func (x *exemptionIndex) matchClient(key globID, u *use, found func(*exemption))
 }
 
 // fill sets the given fields of s from u, and reports whether each has a value that some exemption names.
-func (x *exemptionIndex) fill(s *scope, given fieldSet, u *use) bool {
+func (x *exemptionIndex) fill(s *scope, given fieldSet, u *keyAccess) bool {
 	if given.user {
 		s.user = x.users[u.client.user()]
 	}

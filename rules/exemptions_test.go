@@ -49,13 +49,13 @@ func randomExemption(random *rand.Rand) config.Exemption {
 	return e
 }
 
-func randomUse(random *rand.Rand) *use {
+func randomUse(random *rand.Rand) *keyAccess {
 	text := func(most int) string {
 		return joined(random, most, "a", "a", "b", "ab", ":", "*", `\`, "]", "é", "\xff")
 	}
 	client := &Client{User: oneOf(random, "", "app", "other"), Name: text(3)}
 	client.Addr, _ = netip.ParseAddr(oneOf(random, "", "10.1.2.3", "::ffff:10.2.0.1", "192.0.2.1", "fd00::1%eth0"))
-	return &use{
+	return &keyAccess{
 		spec: command.Named(oneOf(random, "HGETALL", "SMEMBERS"))[0], key: []byte(text(7)), hasKey: random.IntN(10) > 0,
 		client: client, db: random.IntN(2), now: oneOf(random, someTime.Add(-time.Hour), someTime, someTime.Add(time.Hour)),
 	}
@@ -99,7 +99,7 @@ func TestIndexAgreesWithTryingEveryExemption(t *testing.T) {
 func TestManyStarsDoNotMultiplyTheWork(t *testing.T) {
 	r := &policyWith(t, config.Exemption{Key: strings.Repeat("*a", 30) + "*b"}).bigRead
 	for ending, want := range map[string]bool{"a": false, "b": true} {
-		if a := r.allow(&use{key: []byte(strings.Repeat("a", 10_000) + ending), hasKey: true, client: &Client{}}); a.isTotal() != want {
+		if a := r.allow(&keyAccess{key: []byte(strings.Repeat("a", 10_000) + ending), hasKey: true, client: &Client{}}); a.isUnlimited() != want {
 			t.Errorf("a key that ends in %s: %v", ending, a)
 		}
 	}
@@ -107,7 +107,7 @@ func TestManyStarsDoNotMultiplyTheWork(t *testing.T) {
 
 func TestRaisingALimitDoesNotLiftARuleThatHasNone(t *testing.T) {
 	p := policyWith(t, config.Exemption{Key: "cart:*", MaxElements: 50_000})
-	u := &use{key: []byte("cart:1"), hasKey: true, client: &Client{}}
+	u := &keyAccess{key: []byte("cart:1"), hasKey: true, client: &Client{}}
 	if p.denied.allow(u).by != nil || p.keys.allow(u).by != nil || p.bigRead.allow(u).elements != 50_000 {
 		t.Errorf("denied: %v, keys: %v, big_read: %v", p.denied.allow(u), p.keys.allow(u), p.bigRead.allow(u))
 	}
@@ -225,7 +225,7 @@ func BenchmarkExemptions(b *testing.B) {
 		}},
 		{"limits", func(i int) config.Exemption { return config.Exemption{Key: "org:*", MaxElements: int64(20_000 + i)} }},
 	}
-	u := &use{
+	u := &keyAccess{
 		spec: command.Named("HGETALL")[0], key: []byte("org:12:t17:cart:12"), hasKey: true,
 		client: &Client{User: "user0", Name: "web-job17-a", Addr: netip.MustParseAddr("10.0.17.1")},
 	}
@@ -254,7 +254,7 @@ func BenchmarkExemptions(b *testing.B) {
 }
 
 // plainlyMatches is the definition that the index is held to.
-func plainlyMatches(e *config.Exemption, u *use) bool {
+func plainlyMatches(e *config.Exemption, u *keyAccess) bool {
 	return (e.DB == nil || *e.DB == u.db) &&
 		(e.User == "" || e.User == u.client.user()) &&
 		(e.Command == "" || slices.Contains(command.Named(e.Command), u.spec)) &&

@@ -89,13 +89,13 @@ func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, 
 func (e *Explanation) describe(r *Evaluation, args [][]byte) {
 	it, p := &r.items[0], r.policy
 	if p.denies[it.spec.ID] {
-		u := r.use(it.spec)
+		u := r.keyAccess(it.spec)
 		e.describeRule(&p.denied, p.denied.allowAll(&u, args, r.judge.keysOf(it.spec, args)))
 	}
 	if it.rule == nil || it.verdict.Rule == config.RuleDenied && it.verdict.Action == Refuse || !it.spec.Accepts(len(args)) {
 		return
 	}
-	if it.Times == 0 { // it was never screened
+	if it.Times == 0 { // it was never prechecked
 		e.because("this form of %s is cheap, or one that Redis will reject", it.spec.Name)
 		return
 	}
@@ -104,13 +104,13 @@ func (e *Explanation) describe(r *Evaluation, args [][]byte) {
 	if it.class() == command.CostlyWork {
 		e.because("a trim or a search is logged, never refused")
 	}
-	if len(r.subjects) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isTotal() {
+	if len(r.keys) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isUnlimited() {
 		e.because("its arguments keep it within the limit, so no probe is needed")
 	}
-	for i := range r.subjects {
-		e.because("key %d: %s", i+1, r.subjects[i].describe())
+	for i := range r.keys {
+		e.because("key %d: %s", i+1, r.keys[i].describe())
 	}
-	if it.rare != nil && it.ranged.state == rangeKnown {
+	if it.extras != nil && it.ranged.state == rangeKnown {
 		e.because("%d elements were counted in the range", it.ranged.elements)
 	}
 	if count, cause := r.FailedProbes(); count > 0 {
@@ -125,7 +125,7 @@ func (e *Explanation) describeRule(r *rule, a allowance) {
 	}
 	e.because("%s", line)
 	switch {
-	case a.isTotal():
+	case a.isUnlimited():
 		e.because("exemption %d allows it: %s", a.by.position, a.by.Reason)
 	case a.by != nil:
 		e.because("exemption %d raises the limit to %s: %s", a.by.position, a.limits, a.by.Reason)
@@ -145,7 +145,7 @@ func (l limits) String() string {
 	return ""
 }
 
-func (s *subject) describe() string {
+func (s *probedKey) describe() string {
 	var text string
 	switch {
 	case s.length == 0 && s.pending <= 0:

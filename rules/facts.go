@@ -15,17 +15,17 @@ const (
 	minPendingBytes = 24
 )
 
-// facts is what probes have told about a key. A number may be notKnown.
+// facts is what probes have told about a key. Any number may be notKnown.
 type facts struct {
 	memory  int64 // by MEMORY USAGE
 	length  int64 // in elements, or a string's bytes
 	pending int64 // a stream's pending entries and consumers
-	content int64 // the bytes of its elements, by reading some; unbounded if memory has to do
+	content int64 // bytes in its elements, from reading some of them; unbounded if memory must be used instead
 
 	typ       command.Type
 	noMemory  bool // MEMORY USAGE cannot be had, so bytes are not judged
-	confirmed bool // memory rests on every element, or on as many as the limit
-	exact     bool // content rests on every element
+	confirmed bool // memory was sampled from every element, or from as many as the limit
+	exact     bool // content was measured from every element
 }
 
 var (
@@ -33,7 +33,7 @@ var (
 	missingKey = facts{confirmed: true, exact: true}
 )
 
-// size bounds a key, or what a command takes from it.
+// size is a lower and an upper bound on a key, or on what a command takes from it.
 type size struct {
 	low, high           int64 // elements
 	lowBytes, highBytes int64
@@ -59,7 +59,8 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 	case f.typ != command.AnyType && !e.Takes(f.typ):
 		return size{}
 	case f.typ == command.Stream && e.Pending && f.length >= 0:
-		if s.low = add(f.length, max(f.pending, 0)); f.pending >= 0 {
+		s.low = add(f.length, max(f.pending, 0))
+		if f.pending >= 0 {
 			s.high = s.low
 		} else if f.memory >= 0 {
 			s.high = add(f.length, f.memory/minPendingBytes)
@@ -80,7 +81,8 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 	case f.exact && !byMemory:
 		s.lowBytes, s.highBytes = f.content, f.content
 	case f.memory >= 0:
-		if s.highBytes = f.stored(); !byMemory && f.content >= 0 {
+		s.highBytes = f.stored()
+		if !byMemory && f.content >= 0 {
 			s.highBytes = min(s.highBytes, f.content)
 		}
 		if f.confirmed && (byMemory || f.content >= 0) {
@@ -92,8 +94,9 @@ func (f *facts) size(e *command.Extent, class command.Class) size {
 	return s
 }
 
-// stored turns memory into the least bytes that the elements can have, if they take it all.
-// The allocator rounds up to one of four sizes in each doubling, so by up to a quarter.
+// stored estimates the bytes in a key's elements from its memory, erring low. It takes off the
+// overhead of each element, and the allocator's rounding: that has four sizes in each doubling, so
+// it adds up to a quarter.
 func (f *facts) stored() int64 {
 	const (
 		elementOverhead = 32      // in a hash table
@@ -115,12 +118,12 @@ func (f *facts) stored() int64 {
 
 // cost bounds what a command takes from a key of size s and type t.
 func cost(e *command.Extent, t command.Type, s size) size {
-	if e.Detached {
+	if e.MayExceedLength {
 		s.low, s.high = 0, unbounded
 	}
 	c := size{high: taken(e, t, s.high)}
 	switch {
-	case e.Measure == command.Counted || e.Measure == command.Tried: // the range may hold nothing
+	case e.Measure == command.Counted || e.Measure == command.Stepped: // the range may hold nothing
 	case s.low == s.high:
 		c.low = c.high
 	case e.Measure == command.Span && e.Start < 0 && e.Stop >= 0: // it shrinks again as the key grows
@@ -135,7 +138,7 @@ func cost(e *command.Extent, t command.Type, s size) size {
 // addBytes gives a cost in elements its share of the key's bytes.
 func (s *size) addBytes(e *command.Extent, key size) {
 	switch {
-	case e.Weightless || s.high == 0:
+	case e.IgnoresBytes || s.high == 0:
 	case key.low == key.high && key.high > 0:
 		s.lowBytes = share(key.lowBytes, s.low/e.Times, key.high)
 		s.highBytes = share(key.highBytes, (s.high-1)/e.Times+1, key.high)
@@ -148,7 +151,7 @@ func (s *size) addBytes(e *command.Extent, key size) {
 	}
 }
 
-// taken returns the cost in elements on a key of n, or on a range that holds n.
+// taken returns how many elements a command works through in a key, or a range, that holds n.
 func taken(e *command.Extent, t command.Type, n int64) int64 {
 	c := n
 	switch {

@@ -37,7 +37,8 @@ func parseGlob(pattern string) (parts []globPart) {
 		var part globPart
 		switch pattern[p] {
 		case '*':
-			for part.star = true; p < len(pattern) && pattern[p] == '*'; {
+			part.star = true
+			for p < len(pattern) && pattern[p] == '*' {
 				p++
 			}
 		case '?':

@@ -10,14 +10,14 @@ import (
 type tick int64
 
 const (
-	// smallFor is how long a probed size may clear commands.
-	smallFor = tick(100 * time.Millisecond)
-	// seenFor is how long it may say which probe to send first.
-	seenFor = tick(10 * time.Second)
-	// writeFlight is how long before a probe a write may have been sent, on
-	// another link, and still run after it.
-	writeFlight = tick(time.Second)
-	stampSlots  = 8192
+	// cacheTTL is how long a probed size may be used to pass commands.
+	cacheTTL = tick(100 * time.Millisecond)
+	// hintTTL is how long a probed size may be used to choose which probe to send first.
+	hintTTL = tick(10 * time.Second)
+	// maxWriteDelay is how long a write on another link may take to reach Redis. A write sent that
+	// long before a probe may still run after it.
+	maxWriteDelay = tick(time.Second)
+	writeSlots    = 8192
 )
 
 // Guard is the state that all event loops share. It is safe for concurrent use.
@@ -28,8 +28,8 @@ type Guard struct {
 
 	// When a write was last sent to a key of each hash, in any database, and
 	// when one was sent that may have touched any key.
-	stamps   [stampSlots]atomic.Int64
-	stampAll atomic.Int64
+	lastWrites     [writeSlots]atomic.Int64
+	lastWriteToAny atomic.Int64
 }
 
 // NewGuard returns a Guard with p in force.
@@ -47,8 +47,8 @@ func (g *Guard) Policy() *Policy { return g.policy.Load() }
 
 func (g *Guard) tick(now time.Time) tick { return tick(now.Sub(g.epoch)) + 1<<62 }
 
-// keyID stands for a key in one database. Its low half does not depend on the
-// database, so that one write stamp covers MOVE and COPY to another.
+// keyID is a hash of a key and its database. Its low half does not depend on the database, so one
+// entry in Guard.lastWrites covers a MOVE or COPY to another.
 type keyID uint64
 
 // keySeed is random, so that no client can choose keys that collide.
@@ -59,17 +59,17 @@ func idOf(key []byte, db int) keyID { return keyID(maphash.Bytes(keySeed, key)).
 // shifted returns the same key, that many databases on.
 func (id keyID) shifted(databases int) keyID { return id + keyID(databases)<<32 }
 
-func (g *Guard) stampOf(id keyID) *atomic.Int64 { return &g.stamps[id%stampSlots] }
+func (g *Guard) lastWriteOf(id keyID) *atomic.Int64 { return &g.lastWrites[id%writeSlots] }
 
-// stamp leaves a recent stamp alone, so that loops do not fight over its cache
-// line: that stamp already rules out every size probed so far.
-func stamp(slot *atomic.Int64, now tick) {
-	if now-tick(slot.Load()) > writeFlight/16 {
+// noteWrite records the time of a write. It leaves a recent time as it is, so that loops do not
+// contend for the cache line. That time already invalidates every size probed so far.
+func noteWrite(slot *atomic.Int64, now tick) {
+	if now-tick(slot.Load()) > maxWriteDelay/16 {
 		slot.Store(int64(now))
 	}
 }
 
 // unwrittenSince reports whether no write can have reached the key after a probe made at the given time.
 func (g *Guard) unwrittenSince(id keyID, probed tick) bool {
-	return tick(max(g.stampOf(id).Load(), g.stampAll.Load())) < probed-writeFlight
+	return tick(max(g.lastWriteOf(id).Load(), g.lastWriteToAny.Load())) < probed-maxWriteDelay
 }

@@ -55,7 +55,8 @@ func (x *keyIndex) grow() {
 }
 
 func (x *keyIndex) reset() {
-	if x.used, x.generation = 0, x.generation+1; x.generation == 0 || len(x.slots) > maxScratch {
+	x.used, x.generation = 0, x.generation+1
+	if x.generation == 0 || len(x.slots) > maxScratch {
 		*x = keyIndex{}
 	}
 }
@@ -97,7 +98,8 @@ func (a *arena) copy(b []byte) []byte {
 }
 
 func (a *arena) reset() {
-	if *a = (*a)[:0]; cap(*a) > 32*maxScratch {
+	*a = (*a)[:0]
+	if cap(*a) > 32*maxScratch {
 		*a = nil
 	}
 }

@@ -58,7 +58,7 @@ func TestRepliesShowBigKeys(t *testing.T) {
 func TestAReadIsLoggedOnce(t *testing.T) {
 	s := newStage(t, func(c *config.Config) { c.Mode = config.Observe })
 	s.fill("h", 1000)
-	if v := s.review("HGETALL h"); !v.Observe || s.deliver("HGETALL h") != "" {
+	if v := s.evaluate("HGETALL h"); !v.Observe || s.deliver("HGETALL h") != "" {
 		t.Error("the reply was logged as well as the verdict")
 	}
 	if s.deliver("HGETALL h") == "" {
@@ -82,7 +82,7 @@ func TestReadWithAnOversizedReplyIsRefused(t *testing.T) {
 			}
 			s.expect("refuse "+read, "refuse "+read, "pass LRANGE l 0 1")
 			lift()
-			if v := s.review(read); v.Action != rules.Pass {
+			if v := s.evaluate(read); v.Action != rules.Pass {
 				t.Errorf("%s: still refused after %s", read, name)
 			}
 		}
@@ -95,7 +95,7 @@ func TestUnderestimateOfACompressedList(t *testing.T) {
 	for _, read := range []string{"LRANGE l 0 -1", "LRANGE l 1 -2"} {
 		s.expect("pass " + read)
 		s.deliver(read)
-		if s.review(read).Action == rules.Pass { // a part of the list does not tell its length
+		if s.evaluate(read).Action == rules.Pass { // a part of the list does not tell its length
 			s.deliver(read)
 		}
 		s.expect("refuse " + read)

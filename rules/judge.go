@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	memorySlots = 2048
+	cacheSlots = 2048
 	// maxProbedKeys is the most keys of one command that are probed together. Beyond
 	// it the probes would cost Redis more than a DEL, which is sent as UNLINK.
 	maxProbedKeys = 1024
@@ -19,7 +19,7 @@ const (
 // Judge makes one event loop's decisions. It is not safe for concurrent use.
 type Judge struct {
 	guard    *Guard
-	sizes    [memorySlots]remembered
+	cache    [cacheSlots]cacheEntry
 	reported reportedReads
 	idle     []*Evaluation
 	pipeline Pipeline // for clients that bring none
@@ -34,22 +34,24 @@ type Judge struct {
 	sha      [40]byte
 }
 
-// remembered is a recent probe's result. It may clear a command, and never refuses one.
-type remembered struct {
+// cacheEntry is the result of recent probes of one key. It may pass a command, and never refuses
+// one.
+type cacheEntry struct {
 	id keyID
 	at tick
 	facts
-	// A retry asks for the length alone. For the log, and to size a trial, its
-	// memory is then taken to have grown with its length since these were probed.
+	// The last memory and length that were probed together. A retry probes only the
+	// length, and its memory is then estimated from these, for the log and to size a step.
 	earlierMemory, earlierLength int64
 }
 
-func (j *Judge) remember(s *subject, now tick) {
+func (j *Judge) cacheFacts(s *probedKey, now tick) {
 	m := j.slot(s.id)
 	if m.id != s.id {
 		m.id, m.earlierLength = s.id, 0
 	}
-	if m.at, m.facts = now, s.facts; s.memory >= 0 && s.length > 0 {
+	m.at, m.facts = now, s.facts
+	if s.memory >= 0 && s.length > 0 {
 		m.earlierMemory, m.earlierLength = s.memory, s.length
 	}
 }
@@ -57,11 +59,12 @@ func (j *Judge) remember(s *subject, now tick) {
 // NewJudge returns a Judge for one event loop.
 func (g *Guard) NewJudge() *Judge { return &Judge{guard: g} }
 
-func (j *Judge) slot(id keyID) *remembered { return &j.sizes[(id>>32)%memorySlots] }
+func (j *Judge) slot(id keyID) *cacheEntry { return &j.cache[(id>>32)%cacheSlots] }
 
-// recall returns what is still trusted about a key, or nil.
-func (j *Judge) recall(id keyID, now tick) *facts {
-	if m := j.slot(id); m.id == id && now-m.at < smallFor && j.guard.unwrittenSince(id, m.at) {
+// cachedFacts returns a key's cached facts if they are recent and the key has not been written
+// since, or else nil.
+func (j *Judge) cachedFacts(id keyID, now tick) *facts {
+	if m := j.slot(id); m.id == id && now-m.at < cacheTTL && j.guard.unwrittenSince(id, m.at) {
 		return &m.facts
 	}
 	return nil
@@ -85,10 +88,10 @@ func (j *Judge) Wrote(spec *command.Spec, args [][]byte, db int, now time.Time) 
 }
 
 // WroteAny notes a write whose keys are too many to note, or were not seen.
-func (j *Judge) WroteAny(now time.Time) { stamp(&j.guard.stampAll, j.guard.tick(now)) }
+func (j *Judge) WroteAny(now time.Time) { noteWrite(&j.guard.lastWriteToAny, j.guard.tick(now)) }
 
 func (j *Judge) wroteKey(id keyID, now tick) {
-	stamp(j.guard.stampOf(id), now)
+	noteWrite(j.guard.lastWriteOf(id), now)
 	if t := &j.guard.oversized; t.mayHaveReplies() && t.hasReplyOf(id, now) {
 		t.forgetIf(id, (*oversizedRead).isByReply)
 	}
@@ -98,7 +101,8 @@ func (j *Judge) wroteKey(id keyID, now tick) {
 func (j *Judge) keysOf(spec *command.Spec, args [][]byte) []int {
 	j.keys = j.keys[:0]
 	for i := range spec.Keys(args) {
-		if j.keys = append(j.keys, i); len(j.keys) == maxProbedKeys {
+		j.keys = append(j.keys, i)
+		if len(j.keys) == maxProbedKeys {
 			break
 		}
 	}
@@ -121,7 +125,7 @@ func (j *Judge) Clears(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 	if len(args) > WideArgs {
 		return !p.Watches(spec)
 	}
-	if p.denies[spec.ID] && j.isDenied(p, &use{spec: spec, client: c, db: c.DB, now: now}, args) {
+	if p.denies[spec.ID] && j.isDenied(p, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args) {
 		return false
 	}
 	r, d := p.judges[spec.ID], &j.demand
@@ -129,30 +133,32 @@ func (j *Judge) Clears(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 		return true
 	}
 	if !j.guard.oversized.mayHaveReplies() || j.oversizedReply(spec, args, c.DB, j.guard.tick(now)) == nil {
-		if argumentsClear(spec.Cost.Class, &d.Extent, r.limits) || j.memoryClears(r, spec.Cost.Class, args, c.DB, now) {
+		if argumentsClear(spec.Cost.Class, &d.Extent, r.limits) || j.cacheClears(r, spec.Cost.Class, args, c.DB, now) {
 			return true
 		}
 	}
 	if r.exemptions.count == 0 {
 		return false
 	}
-	a := j.allowDemand(r, &use{spec: spec, client: c, db: c.DB, now: now}, args)
-	return a.isTotal()
+	a := j.allowDemand(r, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args)
+	return a.isUnlimited()
 }
 
-// demandOf is Spec.Demand, but for the bytes of a command that is only reported.
+// demandOf is Spec.Demand, except that a command that is only logged is judged by its elements
+// alone.
 func demandOf(spec *command.Spec, d *command.Demand, args [][]byte) bool {
 	ok := spec.Demand(d, args)
-	d.Weightless = d.Weightless || (ok && spec.Cost.Class == command.CostlyWork)
+	d.IgnoresBytes = d.IgnoresBytes || (ok && spec.Cost.Class == command.CostlyWork)
 	return ok
 }
 
-func (j *Judge) isDenied(p *Policy, u *use, args [][]byte) bool {
+func (j *Judge) isDenied(p *Policy, u *keyAccess, args [][]byte) bool {
 	return u.spec.Accepts(len(args)) && p.denied.allowAll(u, args, j.keysOf(u.spec, args)).by == nil
 }
 
-// allowDemand returns the lowest limits among the keys of j.demand, or those for its pattern.
-func (j *Judge) allowDemand(r *rule, u *use, args [][]byte) allowance {
+// allowDemand returns the lowest limits that the exemptions give to any key of j.demand, or to its
+// pattern.
+func (j *Judge) allowDemand(r *rule, u *keyAccess, args [][]byte) allowance {
 	d := &j.demand
 	j.keys = reuse(j.keys)
 	for i := d.First; i != 0 && i <= d.Last; i++ {
@@ -172,11 +178,11 @@ func argumentsClear(class command.Class, e *command.Extent, l limits) bool {
 	case e.Cap > l.elements || e.Sorts || e.LoadsSets:
 		return false
 	}
-	return e.Cap <= smallRange || e.Weightless || e.Measure == command.Fixed
+	return e.Cap <= smallRange || e.IgnoresBytes || e.Measure == command.Fixed
 }
 
-// memoryClears reports whether the keys of j.demand were small a moment ago.
-func (j *Judge) memoryClears(r *rule, class command.Class, args [][]byte, db int, now time.Time) bool {
+// cacheClears reports whether the keys of j.demand were small a moment ago.
+func (j *Judge) cacheClears(r *rule, class command.Class, args [][]byte, db int, now time.Time) bool {
 	d := &j.demand
 	if d.First == 0 || d.Measure == command.Fixed || class == command.Extension || r.action == config.Always {
 		return false
@@ -184,10 +190,10 @@ func (j *Judge) memoryClears(r *rule, class command.Class, args [][]byte, db int
 	var total size
 	for _, key := range args[d.First : d.Last+1] {
 		id := idOf(key, db)
-		if j.slot(id).id != id { // spares a cold key the clock
+		if j.slot(id).id != id { // not cached: return before the time is computed
 			return false
 		}
-		f := j.recall(id, j.guard.tick(now))
+		f := j.cachedFacts(id, j.guard.tick(now))
 		if f == nil {
 			return false
 		}

@@ -26,26 +26,26 @@ type evidence uint8
 const (
 	byProbes evidence = iota
 	byReply
-	// byReplyAlone: the key's length at the time of the reply is not known.
+	// byReplyAlone is byReply where the key's length at the time of the reply is not known.
 	byReplyAlone
-	// underWay: a review is measuring the read, and others may wait for its result.
-	underWay
+	// inProgress is a claim: one evaluation is measuring the read, and others may wait for its result.
+	inProgress
 )
 
-// oversizedRead is a read that was costly to find too large. While its keys
-// have not shrunk, which O(1) probes tell, it is not measured again.
+// oversizedRead is a note that a read is too large, kept because finding that out was costly. The
+// read is not measured again while O(1) probes show that its keys have not shrunk.
 type oversizedRead struct {
-	key      keyID // its first
+	key      keyID // the read's first key
 	request  uint64
 	evidence evidence
 	until    tick
 	cost     size
-	keys     footprint // as they were then
+	keys     sizeSnapshot // the sizes of its keys at that time
 
 	// For byProbes.
 	mainKey int32        // which of its keys the finding is about
 	finding Finding      // without Key
-	checked atomic.Int64 // when all of the footprint was last compared
+	checked atomic.Int64 // when all of the snapshot was last compared
 }
 
 func (o *oversizedRead) isByReply() bool { return o.evidence == byReply || o.evidence == byReplyAlone }
@@ -54,14 +54,15 @@ func (o *oversizedRead) isByReply() bool { return o.evidence == byReply || o.evi
 // so each change replaces a slot's list.
 type oversizedReads struct {
 	slots [oversizedSlots]atomic.Pointer[[]*oversizedRead]
-	// repliesUntil is when the last read known by its reply lapses, or 0 if there
-	// is none. It spares cheap reads and writes the look-up.
+	// repliesUntil is when the last note of kind byReply or byReplyAlone expires, or 0 if there is
+	// none. While it is 0, cheap reads and writes skip the look-up.
 	repliesUntil atomic.Int64
 	changing     sync.Mutex
 }
 
 func (t *oversizedReads) mayHaveReplies() bool { return t.repliesUntil.Load() != 0 }
 
+// near returns the notes in a key's slot, which may include those of other keys.
 func (t *oversizedReads) near(key keyID) []*oversizedRead {
 	if reads := t.slots[key%oversizedSlots].Load(); reads != nil {
 		return *reads
@@ -94,7 +95,7 @@ func (t *oversizedReads) note(read *oversizedRead) {
 	t.put(read)
 }
 
-// claim is note for a read that has none yet, and reports whether that was so.
+// claim adds a note unless the read has one already, and reports whether it has added it.
 func (t *oversizedReads) claim(read *oversizedRead, now tick) bool {
 	t.changing.Lock()
 	defer t.changing.Unlock()

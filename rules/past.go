@@ -30,9 +30,11 @@ func (c Cost) Max(other Cost) Cost {
 	}
 }
 
-// Past is commands that were over a rule's limit.
+// Past describes commands that were over a rule's limit earlier, so that they can be judged under
+// another policy.
 type Past struct {
-	// Scope says which, in the terms of an exemption. It needs Rule and Command; another field that is left out could be anything.
+	// Scope says which commands, in the terms of an exemption. It needs Rule and Command. Any
+	// other field that is left out could have had any value.
 	Scope config.Exemption
 	Cost  Cost
 	// KeyBytes is the memory that their key took, or 0 if that is not known.
@@ -54,7 +56,7 @@ func (p *Policy) Refuses(past *Past, now time.Time) bool {
 	}
 	a := p.allowPast(r, spec, past.Scope, now)
 	isWithin := r.limits != (limits{}) && past.Cost.Elements <= a.elements && past.Cost.Bytes <= a.bytes
-	if a.isTotal() || isWithin {
+	if a.isUnlimited() || isWithin {
 		return false
 	}
 	return r.action == config.Block || !p.paginates(spec, past)
@@ -70,7 +72,7 @@ func (p *Policy) allowPast(r *rule, spec *command.Spec, s config.Exemption, now 
 	// A hit names one key. A command's other keys must be exempt too, except in a
 	// read, where a key that is wholly exempt counts as empty.
 	a := allow()
-	if spec.Flags.Has(command.SingleKey) || r == &p.keys || (r == &p.bigRead && a.isTotal()) {
+	if spec.Flags.Has(command.SingleKey) || r == &p.keys || (r == &p.bigRead && a.isUnlimited()) {
 		return a
 	}
 	s.Key = ""

@@ -101,7 +101,7 @@ func TestLongPipelineStillRefusesWhatIsPlainlyTooBig(t *testing.T) {
 	}
 }
 
-// Each read has to be looked at, so a review must stop taking on the whole pipeline.
+// Each read has to be looked at, so an evaluation must stop taking on the whole pipeline.
 func TestSecondLooksGoOnWhileTheyFindBigKeys(t *testing.T) {
 	s := newStage(t)
 	s.fill("hb", 1000)
@@ -124,7 +124,7 @@ func TestPipelinedTransactionsAndSelects(t *testing.T) {
 	s := newStage(t, func(c *config.Config) { c.Rules.BigRead.Action = config.Paginate })
 	s.fill("hb", 1000)
 	var got []string
-	for _, v := range s.reviewRun(nil, []string{"MULTI", "HGETALL hb", "EXEC", "HGETALL hb", "SELECT 1", "HGETALL hb", "BLPOP l 0", "HGETALL hb"}) {
+	for _, v := range s.evaluateRun(nil, []string{"MULTI", "HGETALL hb", "EXEC", "HGETALL hb", "SELECT 1", "HGETALL hb", "BLPOP l 0", "HGETALL hb"}) {
 		got = append(got, summary(&v))
 	}
 	if want := strings.Fields("pass refuse pass paginate pass pass pass"); !slices.Equal(got, want) {
@@ -155,7 +155,7 @@ func TestLongTransactionIsBoundedAndGuarded(t *testing.T) {
 	if tx.Bytes() > 5<<20 {
 		t.Errorf("it holds %d bytes", tx.Bytes())
 	}
-	verdicts := s.reviewRun(&tx, strings.Split("HGETALL hgone"+each(19, ";HGETALL hb#")+";HGETALL hgrown", ";"))
+	verdicts := s.evaluateRun(&tx, strings.Split("HGETALL hgone"+each(19, ";HGETALL hb#")+";HGETALL hgrown", ";"))
 	refused := len(slices.DeleteFunc(slices.Clone(verdicts), func(v rules.Verdict) bool { return v.Action != rules.Refuse }))
 	if verdicts[0].Action != rules.Pass || refused < 19 { // one may be taken for a written key
 		t.Errorf("a deleted key: %v; %d of 20 big ones were refused", verdicts[0].Action, refused)
@@ -172,7 +172,7 @@ func TestQueuedWriteOfWhichOnlyTheHeadIsKnown(t *testing.T) {
 	} {
 		var tx rules.Transaction
 		tx.QueuedWide(command.Lookup(words(c[1])), words(c[1]))
-		if got := summary(&s.reviewRun(&tx, c[2:])[0]); got != c[0] {
+		if got := summary(&s.evaluateRun(&tx, c[2:])[0]); got != c[0] {
 			t.Errorf("%.20s, then %s: %s", c[1], c[2], got)
 		}
 	}
@@ -205,7 +205,7 @@ func TestTransactions(t *testing.T) {
 			for _, line := range lines[:queued] {
 				tx.Queued(command.Lookup(words(line)), words(line))
 			}
-			verdicts := s.reviewRun(&tx, lines[queued:])
+			verdicts := s.evaluateRun(&tx, lines[queued:])
 			if got := summary(&verdicts[len(lines)-queued-1]); got != want {
 				t.Errorf("%.70s (%d queued): %s, want %s", script, queued, got, want)
 			}
@@ -239,12 +239,12 @@ func TestSmallIsRememberedBriefly(t *testing.T) {
 		"other db":              {after: func() { s.client.DB = 1 }},
 	} {
 		s.now, s.client.DB = s.now.Add(time.Minute), 0
-		for _, step := range []func(){c.before, func() { s.reviewNow("HGETALL h") }, c.after} {
+		for _, step := range []func(){c.before, func() { s.evaluateNow("HGETALL h") }, c.after} {
 			if step != nil {
 				step()
 			}
 		}
-		if s.reviewNow("HGETALL h"); (len(s.probes) == 0) != c.remembered {
+		if s.evaluateNow("HGETALL h"); (len(s.probes) == 0) != c.remembered {
 			t.Errorf("%s: probes %q", name, s.probes)
 		}
 	}
@@ -255,9 +255,9 @@ func TestBigIsNeverRemembered(t *testing.T) {
 	for _, line := range []string{"HGETALL h", "DEL h", "ZRANGEBYSCORE z 1 999", "XRANGE x 1 +"} {
 		key := strings.Fields(line)[1]
 		s.fill(key, 1000)
-		before := s.review(line)
+		before := s.evaluate(line)
 		s.fill(key, 3)
-		if after := s.reviewNow(line); before.Action == rules.Pass || after.Action != rules.Pass {
+		if after := s.evaluateNow(line); before.Action == rules.Pass || after.Action != rules.Pass {
 			t.Errorf("%s: %v, then %v once it has shrunk", line, before.Action, after.Action)
 		}
 	}
@@ -274,7 +274,7 @@ func TestDeniedProbes(t *testing.T) {
 	s.fillAll()
 	s.logIn("~* +@all -memory")
 	s.expectProbes("HGETALL hb", "MEMORY USAGE hb", "HLEN hb")
-	if s.reviewNow("HGETALL ht"); !slices.Equal(s.probes, []string{"HLEN ht"}) {
+	if s.evaluateNow("HGETALL ht"); !slices.Equal(s.probes, []string{"HLEN ht"}) {
 		t.Errorf("a moment after a denial: probes %q", s.probes)
 	}
 	s.expect("refuse HGETALL hb", "pass DEL ht", "rewrite DEL hb", "refuse DUMP hb", "pass ZRANGEBYSCORE zb 1 5")
@@ -285,8 +285,8 @@ func TestDeniedProbes(t *testing.T) {
 			t.Errorf("%s: no failure counted", c)
 		}
 	}
-	s.review("HGETALL hb")
-	if s.reviewNow("HGETALL hb"); len(s.probes) > 0 || s.failures == 0 {
+	s.evaluate("HGETALL hb")
+	if s.evaluateNow("HGETALL hb"); len(s.probes) > 0 || s.failures == 0 {
 		t.Errorf("a moment later: probes %q, %d failures", s.probes, s.failures)
 	}
 

@@ -40,7 +40,7 @@ func TestActions(t *testing.T) {
 		"SMEMBERS sb": {Command: "SSCAN", Key: []byte("sb"), Reply: rules.ReplySet},
 	} {
 		want.MaxBytes = 128 << 20
-		if v := s.review(line); v.Action != rules.Paginate || v.Refusal == "" || !reflect.DeepEqual(v.Page, want) {
+		if v := s.evaluate(line); v.Action != rules.Paginate || v.Refusal == "" || !reflect.DeepEqual(v.Page, want) {
 			t.Errorf("%s: %+v", line, v)
 		}
 	}
@@ -51,10 +51,10 @@ func TestObserveMakesTheSameDecisions(t *testing.T) {
 	s.fillAll()
 	for _, line := range []string{"KEYS *", "HGETALL hb", "HGETALL h", "DEL hb", "SCAN 0 COUNT 999", "LTRIM lb 0 0"} {
 		s.configure()
-		want := s.review(line)
+		want := s.evaluate(line)
 		want.Observe = want.Action != rules.Pass
 		s.configure(func(c *config.Config) { c.Mode = config.Observe })
-		if got := s.review(line); !reflect.DeepEqual(got, want) {
+		if got := s.evaluate(line); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %+v, want %+v", line, got, want)
 		}
 	}
@@ -71,7 +71,7 @@ func TestDeniedCommands(t *testing.T) {
 	s.fillAll()
 	s.expect("refuse flushall async", "refuse CONFIG GET x", "refuse CLIENT KILL ID 1", "pass CLIENT LIST", "pass FLUSHDB",
 		"refuse HGETALL ht", "pass HGETALL", "pass UNLINK h1", "refuse UNLINK h1 ht", "log DEL hb")
-	if v := s.review("HGETALL h1"); v.Rule != "big_read" {
+	if v := s.evaluate("HGETALL h1"); v.Rule != "big_read" {
 		t.Errorf("exempt from the list, but big: %+v", v)
 	}
 	s.configure(deny(config.Log))

@@ -19,66 +19,67 @@ const (
 	deniedFor = tick(5 * time.Second)
 )
 
-// ask is a kind of probe, or a set of kinds.
-type ask uint16
+// probeKind is a kind of probe, or a set of kinds.
+type probeKind uint16
 
 const (
-	askMemory ask = 1 << iota
-	askType
-	askLength
-	askPending // of a stream's groups
-	askConfirm // MEMORY USAGE with more samples
-	askSample  // some of the elements
-	askSparse  // whether a hash's table is nearly empty
-	askFields  // the names of a hash's fields
-	askValue   // the length of one field's value
-	askRange   // belongs to an item, not to a key
-	askExists  // belongs to a group of a wide request's keys
-	askNothing // only keeps a wide request's review going
+	probeMemory probeKind = 1 << iota
+	probeType
+	probeLength
+	probePending // of a stream's groups
+	probeConfirm // MEMORY USAGE with more samples
+	probeSample  // some of the elements
+	probeSparse  // whether a hash's table is nearly empty
+	probeFields  // the names of a hash's fields
+	probeValue   // the length of one field's value
+	probeRange   // belongs to an item, not to a key
+	probeExists  // belongs to a group of a wide request's keys
+	probeIdle    // has no use but to keep a wide request's evaluation going for another round
 
-	askAll     = askExists - 1
-	costlyAsks = askConfirm | askSample | askFields | askValue
+	allProbes    = probeExists - 1
+	costlyProbes = probeConfirm | probeSample | probeFields | probeValue
 )
 
-// subject is one key that an Evaluation needs to know about.
-type subject struct {
+// probedKey is one key that an Evaluation needs to know about, with the state of its probes.
+type probedKey struct {
 	facts
-	place
-	sampled    int64 // the answer to askMemory, which askConfirm does not replace
-	valueBytes int64 // the answers to askValue so far
-	valuesLeft int32
-	samples    int32           // for askConfirm
-	notTypes   command.TypeSet // those that gave WRONGTYPE
-	asked      ask             // sent once, or not to be sent
-	waiting    ask
-	assumed    command.Type // for askLength
-	seen       bool         // the Judge has probed it before
-	sparse     bool         // its table is far too large for its elements
-	recalled   bool         // facts come from the Judge's memory
-	quiet      bool         // Redis will turn the command itself down
+	dbKey
+	sampled      int64 // the answer to probeMemory, which probeConfirm does not replace
+	valueBytes   int64 // the answers to probeValue so far
+	valuesLeft   int32
+	samples      int32           // for probeConfirm
+	notTypes     command.TypeSet // those that gave WRONGTYPE
+	asked        probeKind       // probes that have been queued, or must not be
+	waiting      probeKind       // probes whose answers are still to come
+	assumed      command.Type    // the type whose length command probeLength sends
+	seen         bool            // the Judge has probed it before
+	sparse       bool            // its table is far too large for its elements
+	fromCache    bool            // facts come from the Judge's cache, not from this evaluation's probes
+	redisRejects bool            // the client is not logged in, so Redis will reject the command itself
 }
 
 // sizeFor bounds the key as a command sees it.
-func (s *subject) sizeFor(e *command.Extent, class command.Class) (size, command.Type) {
+func (s *probedKey) sizeFor(e *command.Extent, class command.Class) (size, command.Type) {
 	if s.notTypes&(1<<e.Type) != 0 {
 		return size{}, command.AnyType
 	}
 	return s.size(e, class), s.typ
 }
 
-func (s *subject) forgetRecalled() (dropped bool) {
-	if dropped = s.recalled; dropped {
-		s.facts, s.recalled = noFacts, false
+func (s *probedKey) dropCached() (dropped bool) {
+	if !s.fromCache {
+		return false
 	}
-	return dropped
+	s.facts, s.fromCache = noFacts, false
+	return true
 }
 
-// lastSeen returns what is known about a subject, filled in from earlier
-// reviews. That may be out of date, so no verdict rests on it.
+// lastSeen returns what is known about a key, filled in from earlier
+// evaluations. That may be out of date, so no verdict rests on it.
 func (r *Evaluation) lastSeen(i int32) facts {
-	s := &r.subjects[i]
+	s := &r.keys[i]
 	f, m := s.facts, r.judge.slot(s.id)
-	if m.id != s.id || r.at-m.at >= seenFor {
+	if m.id != s.id || r.at-m.at >= hintTTL {
 		return f
 	}
 	if f.length < 0 {
@@ -90,10 +91,11 @@ func (r *Evaluation) lastSeen(i int32) facts {
 	return f
 }
 
-type question struct {
-	target int32 // a subject, an item for askRange, or a group for askExists
-	word   int32 // for askValue, the field in Evaluation.words
-	ask    ask
+// plannedProbe is a probe that has been asked for, before it is encoded.
+type plannedProbe struct {
+	target int32 // index of a key; of an item for probeRange; of a group for probeExists
+	word   int32 // for probeValue, the field in Evaluation.words
+	kind   probeKind
 }
 
 // Denials remembers for a few seconds which probes Redis denied one login, or
@@ -103,107 +105,115 @@ type Denials struct {
 	length, ranged, content      [command.ModuleType + 1]tick
 }
 
-func (d *Denials) until(a ask, t command.Type) *tick {
+func (d *Denials) until(a probeKind, t command.Type) *tick {
 	switch a {
-	case askType:
+	case probeType:
 		return &d.typ
-	case askLength:
+	case probeLength:
 		return &d.length[t]
-	case askRange:
+	case probeRange:
 		return &d.ranged[t]
-	case askSample, askSparse, askFields, askValue:
+	case probeSample, probeSparse, probeFields, probeValue:
 		return &d.content[t]
-	case askPending:
+	case probePending:
 		return &d.pending
-	case askExists:
+	case probeExists:
 		return &d.exists
 	default:
 		return &d.memory
 	}
 }
 
-func (r *Evaluation) isDenied(a ask, t command.Type) bool {
+func (r *Evaluation) isDenied(a probeKind, t command.Type) bool {
 	if d := r.client.Denials; d == nil || r.at >= *d.until(a, t) {
 		return false
 	}
-	if a&(askType|askLength|askRange) != 0 { // the others only refine these
+	if a&(probeType|probeLength|probeRange) != 0 { // the other probes are optional, so they do not count as failures
 		r.fail("a probe was denied a moment ago")
 	}
 	return true
 }
 
-func (r *Evaluation) noteDenial(a ask, t command.Type) {
+func (r *Evaluation) noteDenial(a probeKind, t command.Type) {
 	if d := r.client.Denials; d != nil {
 		*d.until(a, t) = r.at + deniedFor
 	}
 }
 
-func (r *Evaluation) fail(cause string) { r.failures, r.cause = r.failures+1, cause }
+func (r *Evaluation) fail(cause string) {
+	r.failures++
+	r.cause = cause
+}
 
-func (r *Evaluation) subjectFor(at place) int32 {
-	i := r.index.findOrAdd(at.id, len(r.subjects))
-	if int(i) < len(r.subjects) {
+// addKey returns a key's position in r.keys. If it is new, it is added, with any facts that are
+// cached.
+func (r *Evaluation) addKey(at dbKey) int32 {
+	i := r.index.findOrAdd(at.id, len(r.keys))
+	if int(i) < len(r.keys) {
 		return i
 	}
-	r.subjects = append(r.subjects, subject{})
-	s := &r.subjects[i]
+	r.keys = append(r.keys, probedKey{})
+	s := &r.keys[i]
 	s.facts, s.sampled = noFacts, notKnown
 	s.key, s.id, s.db = r.copies.copy(at.key), at.id, at.db
-	if s.seen = r.judge.slot(at.id).id == at.id; s.seen && !r.writes.queued {
-		if f := r.judge.recall(at.id, r.at); f != nil {
-			s.facts, s.recalled = *f, true
+	s.seen = r.judge.slot(at.id).id == at.id
+	if s.seen && !r.writes.queued {
+		if f := r.judge.cachedFacts(at.id, r.at); f != nil {
+			s.facts, s.fromCache = *f, true
 		}
 	}
 	return i
 }
 
-// want asks a question about a subject, at most once, and reports whether an answer is to come.
-func (r *Evaluation) want(i int32, a ask) bool {
-	s := &r.subjects[i]
+// want queues a probe of a key, at most once, and reports whether an answer is to come.
+func (r *Evaluation) want(i int32, a probeKind) bool {
+	s := &r.keys[i]
 	if s.asked&a != 0 {
 		return s.waiting&a != 0
 	}
-	if s.asked |= a; r.isDenied(a, s.assumed) {
-		s.noMemory = s.noMemory || a == askMemory
+	s.asked |= a
+	if r.isDenied(a, s.assumed) {
+		s.noMemory = s.noMemory || a == probeMemory
 		return false
 	}
 	s.waiting |= a
-	r.wanted = append(r.wanted, question{target: i, ask: a})
+	r.wanted = append(r.wanted, plannedProbe{target: i, kind: a})
 	return true
 }
 
 // wantLength asks for the length, after the type if the command does not imply one.
 func (r *Evaluation) wantLength(i int32, implied command.Type) bool {
-	s := &r.subjects[i]
+	s := &r.keys[i]
 	switch {
 	case s.length >= 0:
 		return false
-	case s.waiting&askLength != 0:
+	case s.waiting&probeLength != 0:
 		return true
 	case s.typ != command.AnyType:
 		s.assumed = s.typ
 	case implied == command.AnyType:
-		return r.want(i, askType)
+		return r.want(i, probeType)
 	default:
 		s.assumed = implied
 	}
-	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && r.want(i, askLength)
+	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && r.want(i, probeLength)
 }
 
 // wantLengthAgain is wantLength even if the length is known.
 func (r *Evaluation) wantLengthAgain(i int32, implied command.Type) bool {
-	s := &r.subjects[i]
-	if s.length <= 0 || s.waiting&askLength != 0 || s.gaveUp() {
+	s := &r.keys[i]
+	if s.length <= 0 || s.waiting&probeLength != 0 || s.gaveUp() {
 		return r.wantLength(i, implied)
 	}
-	s.asked &^= askLength
-	return r.want(i, askLength)
+	s.asked &^= probeLength
+	return r.want(i, probeLength)
 }
 
 // wantPending asks how many pending entries and consumers a key has, unless it is known to be no stream.
 func (r *Evaluation) wantPending(i int32) bool {
-	s := &r.subjects[i]
-	return s.pending < 0 && (s.typ == command.Stream || s.typ == command.AnyType && s.asked&askType == 0) && r.want(i, askPending)
+	s := &r.keys[i]
+	mayBeStream := s.typ == command.Stream || s.typ == command.AnyType && s.asked&probeType == 0
+	return s.pending < 0 && mayBeStream && r.want(i, probePending)
 }
 
 // Probes returns the next round of probes, or none once every verdict is
@@ -219,19 +229,19 @@ func (r *Evaluation) Probes() []Probe {
 	for _, q := range r.round {
 		var p Probe
 		start := len(buf)
-		switch q.ask {
-		case askRange:
+		switch q.kind {
+		case probeRange:
 			it := &r.items[q.target]
-			s := &r.subjects[r.refs[it.first].subject]
+			s := &r.keys[r.refs[it.first].keyPos]
 			buf, p = it.ranged.appendTo(buf, s.key), Probe{Key: s.key, DB: s.db, CountOnly: it.ranged.measureOnly}
-		case askExists:
+		case probeExists:
 			buf, p.Key = r.wide.groups[q.target].appendExists(buf)
 			p.DB = r.db
-		case askNothing:
+		case probeIdle:
 			buf, p = r.wide.appendIdleProbe(buf), Probe{Key: r.wide.head[r.wide.list.First], DB: r.db}
 		default:
-			s := &r.subjects[q.target]
-			buf, p = r.appendProbe(buf, s, q), Probe{Key: s.key, DB: s.db, CountOnly: q.ask == askSample}
+			s := &r.keys[q.target]
+			buf, p = r.appendProbe(buf, s, q), Probe{Key: s.key, DB: s.db, CountOnly: q.kind == probeSample}
 		}
 		p.Request = buf[start:len(buf):len(buf)]
 		probes = append(probes, p)
@@ -240,24 +250,24 @@ func (r *Evaluation) Probes() []Probe {
 	return probes
 }
 
-func (r *Evaluation) appendProbe(dst []byte, s *subject, q question) []byte {
-	switch q.ask {
-	case askMemory:
+func (r *Evaluation) appendProbe(dst []byte, s *probedKey, q plannedProbe) []byte {
+	switch q.kind {
+	case probeMemory:
 		dst = append(dst, "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...)
-	case askConfirm:
+	case probeConfirm:
 		dst = redcon.AppendBulk(append(dst, "*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...), s.key)
 		return redcon.AppendBulkInt(append(dst, "$7\r\nSAMPLES\r\n"...), int64(s.samples))
-	case askType:
+	case probeType:
 		dst = append(dst, "*2\r\n$4\r\nTYPE\r\n"...)
-	case askPending:
+	case probePending:
 		dst = append(dst, "*3\r\n$5\r\nXINFO\r\n$6\r\nGROUPS\r\n"...)
-	case askSample:
+	case probeSample:
 		return s.typ.AppendSample(dst, s.key, s.sampleSize(), s.length)
-	case askSparse:
+	case probeSparse:
 		return command.AppendTableProbe(dst, s.key)
-	case askFields:
+	case probeFields:
 		dst = append(dst, "*2\r\n$5\r\nHKEYS\r\n"...)
-	case askValue:
+	case probeValue:
 		return redcon.AppendBulk(redcon.AppendBulk(append(dst, "*3\r\n$7\r\nHSTRLEN\r\n"...), s.key), r.words[q.word])
 	default:
 		dst = redcon.AppendBulkString(append(dst, "*2\r\n"...), s.assumed.LengthCommand())
@@ -267,53 +277,56 @@ func (r *Evaluation) appendProbe(dst []byte, s *subject, q question) []byte {
 
 // Answer gives the outcome of the i-th probe of the last round.
 func (r *Evaluation) Answer(i int, a Answer) {
-	switch q := r.round[i]; q.ask {
-	case askRange:
+	switch q := r.round[i]; q.kind {
+	case probeRange:
 		r.answerRange(&r.items[q.target], &a)
-	case askExists:
+	case probeExists:
 		r.answerExists(&r.wide.groups[q.target], &a)
-	case askNothing:
+	case probeIdle:
 	default:
-		s := &r.subjects[q.target]
-		if s.waiting &^= q.ask; r.learn(q, &a) {
-			r.judge.remember(s, r.at)
+		s := &r.keys[q.target]
+		s.waiting &^= q.kind
+		if r.learn(q, &a) {
+			r.judge.cacheFacts(s, r.at)
 		} else {
-			r.probeFailed(s, q.ask, s.assumed, &a)
+			r.probeFailed(s, q.kind, s.assumed, &a)
 		}
 	}
 }
 
-// learn adds an answer to its subject's facts. It returns false if that is not of the expected form.
-func (r *Evaluation) learn(q question, a *Answer) bool {
-	s := &r.subjects[q.target]
+// learn adds an answer to its key's facts. It returns false if that is not of the expected form.
+func (r *Evaluation) learn(q plannedProbe, a *Answer) bool {
+	s := &r.keys[q.target]
 	kind, line := firstLine(a)
 	n, isNumber := resp.ParseInt(line)
 	isNumber = isNumber && kind == ':' && n >= 0
 	switch {
-	case isNumber && q.ask == askMemory:
+	case isNumber && q.kind == probeMemory:
 		s.memory, s.sampled = n, n
-	case isNumber && q.ask == askLength && (n > 0 || s.assumed == command.Stream): // which may be empty and exist
+	case isNumber && q.kind == probeLength && (n > 0 || s.assumed == command.Stream): // only a stream can exist and be empty
 		s.length, s.typ = n, s.assumed
-	case isNumber && q.ask == askLength, kind == '_', kind == '$' && n < 0, kind == '+' && string(line) == "none":
-		s.facts, s.sampled, s.asked = missingKey, 0, askAll
-	case isNumber && q.ask == askConfirm:
+	case isNumber && q.kind == probeLength, kind == '_', kind == '$' && n < 0, kind == '+' && string(line) == "none":
+		// Each of these replies means that the key does not exist.
+		s.facts, s.sampled = missingKey, 0
+		s.asked = allProbes
+	case isNumber && q.kind == probeConfirm:
 		s.memory, s.confirmed = n, true
-	case isNumber && q.ask == askValue:
+	case isNumber && q.kind == probeValue:
 		s.answerValue(n)
-	case kind == '+' && q.ask == askType:
-		// A module sizes its value as it likes, and would do the same work again.
+	case kind == '+' && q.kind == probeType:
+		// A module computes MEMORY USAGE in its own way, so more samples would only repeat the work.
 		s.typ = command.ParseType(line)
 		s.confirmed = s.confirmed || s.typ == command.ModuleType
-	case kind == '*' && q.ask == askPending:
+	case kind == '*' && q.kind == probePending:
 		groups, _ := resp.ParseValue(a.Reply)
 		s.pending = command.CountPending(groups)
-	case kind == '-' && q.ask == askPending && bytes.HasPrefix(line, []byte("ERR no such key")):
+	case kind == '-' && q.kind == probePending && bytes.HasPrefix(line, []byte("ERR no such key")):
 		s.pending = 0
-	case kind == '*' && q.ask == askSparse:
+	case kind == '*' && q.kind == probeSparse:
 		s.sparse = command.ShowsLargeTable(a.Reply)
-	case kind == '*' && q.ask == askFields:
+	case kind == '*' && q.kind == probeFields:
 		r.answerFields(q.target, a.Reply)
-	case kind != '-' && !a.Lost && q.ask == askSample:
+	case kind != '-' && !a.Lost && q.kind == probeSample:
 		s.content = share(a.Bytes, max(s.length, 0), s.sampleSize())
 	default:
 		return false
@@ -330,7 +343,7 @@ func firstLine(a *Answer) (kind byte, line []byte) {
 }
 
 // probeFailed sorts out why a probe has no answer, and what is still worth asking.
-func (r *Evaluation) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
+func (r *Evaluation) probeFailed(s *probedKey, q probeKind, t command.Type, a *Answer) {
 	kind, text := firstLine(a)
 	code, _, _ := bytes.Cut(text, []byte(" "))
 	switch {
@@ -338,39 +351,39 @@ func (r *Evaluation) probeFailed(s *subject, q ask, t command.Type, a *Answer) {
 		r.fail("no connection to Redis")
 	case kind != '-':
 		r.fail("a probe's reply was not of the expected type")
-	case string(code) == "WRONGTYPE" && q == askPending:
+	case string(code) == "WRONGTYPE" && q == probePending:
 		s.pending = 0
 		return
 	case string(code) == "WRONGTYPE":
 		s.notTypes |= 1 << t
-		s.asked &^= askLength
+		s.asked &^= probeLength
 		return
 	case resp.KindOfError(text) == resp.NotLoggedIn:
-		s.quiet = true
+		s.redisRejects = true
 	case resp.KindOfError(text).Unavailable():
 		r.noteDenial(q, t)
-		s.noMemory = s.noMemory || q == askMemory
+		s.noMemory = s.noMemory || q == probeMemory
 		r.fail(probeName(q, t) + " is denied or missing")
 		return
-	case string(code) == "ERR" && q == askRange: // the client's own range is malformed
+	case string(code) == "ERR" && q == probeRange: // the client's own range is malformed
 		return
 	default:
 		r.fail(probeName(q, t) + " answered " + strconv.QuoteToASCII(string(code[:min(len(code), 32)])))
 	}
-	s.asked = askAll
+	s.asked = allProbes // send nothing more about this key
 }
 
-func probeName(q ask, t command.Type) string {
+func probeName(q probeKind, t command.Type) string {
 	switch q {
-	case askType:
+	case probeType:
 		return "TYPE"
-	case askLength:
+	case probeLength:
 		return t.LengthCommand()
-	case askRange:
+	case probeRange:
 		return "the count of a range"
-	case askPending:
+	case probePending:
 		return "XINFO GROUPS"
-	case askSample, askSparse, askFields, askValue:
+	case probeSample, probeSparse, probeFields, probeValue:
 		return "a sample of the elements"
 	default:
 		return "MEMORY USAGE"

@@ -89,10 +89,10 @@ func TestReadIsRefusedExactlyWhenItsResultExceedsTheLimit(t *testing.T) {
 		d := dice{rand.New(rand.NewPCG(seed, 0)), []int{3, 40, limit}[seed%3]}
 		s.configure(func(c *config.Config) { c.Rules.BigRead.MaxElements = int64(d.limit) })
 		s.fillAtRandom(d)
-		s.review("PING") // lets the old sizes lapse
+		s.evaluate("PING") // lets the old sizes lapse
 		for range 80 {
 			line, width := d.read()
-			refused := s.reviewNow(line).Action == rules.Refuse
+			refused := s.evaluateNow(line).Action == rules.Refuse
 			if n := len(s.raw(line).Items) / width; refused != (n > d.limit) {
 				t.Fatalf("seed %d, limit %d: %s has %d elements; refused: %v; probes %q", seed, d.limit, line, n, refused, s.probes)
 			}

@@ -9,7 +9,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
-// The steps of a trial. The first is small, since every range gets one.
+// The sizes of the steps in which a range is read. The first is small, since every such range gets it.
 const (
 	firstStepElements = 256
 	firstStepBytes    = 32 << 10
@@ -18,8 +18,8 @@ const (
 	stepGrowth        = 8
 )
 
-// rangeProbe counts the elements in a range: with a command that counts, or by a
-// trial, which reads the range in steps until it ends or passes a limit.
+// rangeProbe counts the elements in a range. It uses a command such as ZCOUNT if there is one, and
+// otherwise reads the range in steps, until that ends or passes a limit.
 type rangeProbe struct {
 	head, tail [][]byte // the request, before and after a step's count
 	start      int      // where head has the start of what is left to read
@@ -30,7 +30,8 @@ type rangeProbe struct {
 	step            int64 // the count of the last step
 	average         int64 // the bytes of an element in it
 	read            int64 // elements read, whether or not the command would return them
-	// measureOnly: the step's reply may be too large to keep, and so it cannot say where the next would start.
+	// measureOnly is set when the step's reply may be too large to keep. Only its size is then
+	// known, and not where the next step would start.
 	measureOnly bool
 	ended       bool // there is nothing more to count
 }
@@ -44,11 +45,12 @@ const (
 	rangeFailed
 )
 
-func (it *item) hasRange() bool { return it.rare != nil && it.ranged.head != nil }
+func (it *item) hasRange() bool { return it.extras != nil && it.ranged.head != nil }
 
 func (p *rangeProbe) prepare(d *command.Demand, copies *arena) {
 	words := slices.Concat(d.Probe, d.ProbeTail)
-	p.hash, words[1] = hashWords(0, words[2:]), nil
+	p.hash = hashWords(0, words[2:])
+	words[1] = nil // the key, which appendTo fills in
 	for i, word := range words {
 		words[i] = copies.copy(word)
 	}
@@ -56,7 +58,8 @@ func (p *rangeProbe) prepare(d *command.Demand, copies *arena) {
 }
 
 func (p *rangeProbe) appendTo(dst, key []byte) []byte {
-	if p.head[1] = key; p.step == 0 {
+	p.head[1] = key
+	if p.step == 0 {
 		return resp.AppendCommand(dst, p.head...)
 	}
 	dst = redcon.AppendArray(dst, len(p.head)+1+len(p.tail))
@@ -71,52 +74,55 @@ func (p *rangeProbe) appendTo(dst, key []byte) []byte {
 }
 
 // wantRange asks for the count of an item's range, or the next step of its
-// trial, and reports whether an answer is to come.
+// stepped read, and reports whether an answer is to come.
 func (r *Evaluation) wantRange(i int) bool {
 	it := &r.items[i]
-	p, subject := &it.ranged, r.refs[it.first].subject
+	p, keyPos := &it.ranged, r.refs[it.first].keyPos
 	switch {
 	case p.state == rangePending:
 		return true
 	case p.state == rangeFailed || p.ended:
 		return false
-	case r.subjects[subject].gaveUp() || r.isDenied(askRange, it.Type):
+	case r.keys[keyPos].gaveUp() || r.isDenied(probeRange, it.Type):
 		p.state = rangeFailed
 		return false
 	}
-	if it.Measure == command.Tried && !r.planStep(it, subject) {
+	if it.Measure == command.Stepped && !r.planStep(it, keyPos) {
 		return true
 	}
 	p.state = rangePending
-	r.wanted = append(r.wanted, question{target: int32(i), ask: askRange})
+	r.wanted = append(r.wanted, plannedProbe{target: int32(i), kind: probeRange})
 	return true
 }
 
-// planStep sizes the next step of a trial. It returns false if that has to wait.
-func (r *Evaluation) planStep(it *item, subject int32) bool {
+// planStep chooses the size of the next step. It returns false if the step has to wait for a later
+// round.
+func (r *Evaluation) planStep(it *item, keyPos int32) bool {
 	p, isFirst := &it.ranged, it.ranged.state == rangeUnasked
 	elements, bytes := min(stepGrowth*p.step, maxStepElements), int64(maxStepBytes)
 	if isFirst {
 		elements, bytes = firstStepElements, firstStepBytes
-		if last := r.lastSeen(subject); last.length > 0 && !it.Weightless {
+		if last := r.lastSeen(keyPos); last.length > 0 && !it.IgnoresBytes {
 			p.average = last.memory / last.length
 		}
 	}
-	step := min(elements, max(bytes/max(p.average, 1), 1), it.longestTrial()-p.elements)
-	if expected := multiply(step, max(p.average, 1)); (!isFirst || expected > maxStepBytes) && !r.mayMeasure(it, max(expected, maxStepBytes/2)) {
+	step := min(elements, max(bytes/max(p.average, 1), 1), it.maxSteppedElements()-p.elements)
+	expected := multiply(step, max(p.average, 1))
+	isCostly := !isFirst || expected > maxStepBytes
+	if isCostly && !r.maySendCostly(it, max(expected, maxStepBytes/2)) {
 		return false
 	}
 	p.step, p.measureOnly = step, isFirst && p.average > it.limit.bytes
 	return true
 }
 
-func (it *item) longestTrial() int64 { return min(it.Cap, add(it.limit.elements, 1)) }
+func (it *item) maxSteppedElements() int64 { return min(it.Cap, add(it.limit.elements, 1)) }
 
 func (r *Evaluation) answerRange(it *item, a *Answer) {
 	p := &it.ranged
 	kind, line := firstLine(a)
 	switch {
-	case it.Measure == command.Tried && !a.Lost && kind != '-':
+	case it.Measure == command.Stepped && !a.Lost && kind != '-':
 		p.state = rangeKnown
 		it.answerStep(a)
 	case kind == ':':
@@ -124,24 +130,28 @@ func (r *Evaluation) answerRange(it *item, a *Answer) {
 		p.state, p.ended = rangeKnown, true
 	default:
 		p.state = rangeFailed
-		r.probeFailed(&r.subjects[r.refs[it.first].subject], askRange, it.Type, a)
+		r.probeFailed(&r.keys[r.refs[it.first].keyPos], probeRange, it.Type, a)
 	}
 }
 
 func (it *item) answerStep(a *Answer) {
 	p := &it.ranged
 	if p.measureOnly {
-		if p.average = a.Bytes; a.Elements == 0 || a.Bytes > it.limit.bytes {
+		p.average = a.Bytes
+		if a.Elements == 0 || a.Bytes > it.limit.bytes {
 			p.elements, p.bytes, p.ended = a.Elements, a.Bytes, true
 		}
 		return
 	}
 	items, matches, last := it.ReadStep(a.Reply)
-	p.read, p.elements, p.bytes = p.read+items, p.elements+matches, p.bytes+int64(len(a.Reply))
+	p.read += items
+	p.elements += matches
+	p.bytes += int64(len(a.Reply))
 	p.average = int64(len(a.Reply)) / max(items, 1)
-	// A filter could make a trial walk any length. Its matches are the oldest
-	// entries, so the trial stops once they have thinned out.
-	if p.ended = items < p.step || p.elements >= it.longestTrial() || p.elements < p.read/2; !p.ended {
+	// With an IDLE filter the steps could go on through any number of entries. The
+	// matches are the oldest ones, so stop once fewer than half of those read match.
+	p.ended = items < p.step || p.elements >= it.maxSteppedElements() || p.elements < p.read/2
+	if !p.ended {
 		p.head[p.start] = it.StartAfter(last, p.head[p.start+1])
 		p.ended = p.head[p.start] == nil
 	}
@@ -154,13 +164,13 @@ func (r *Evaluation) rangeCost(it *item, key size) size {
 	if !p.ended {
 		in.high, in.highBytes = unbounded, unbounded
 	}
-	if k.drift != nil {
-		in = r.rangeAfterWrites(it, k.drift, in)
+	if k.writeEffect != nil {
+		in = r.rangeAfterWrites(it, k.writeEffect, in)
 	}
 	c := size{low: taken(&it.Extent, it.Type, in.low), high: taken(&it.Extent, it.Type, in.high)}
 	switch {
-	case it.Weightless:
-	case it.Measure == command.Tried:
+	case it.IgnoresBytes:
+	case it.Measure == command.Stepped:
 		c.lowBytes, c.highBytes = in.lowBytes, in.highBytes
 	case c.high > smallRange || key.low <= it.limit.elements && key.highBytes != unbounded:
 		c.addBytes(&it.Extent, key)
@@ -169,17 +179,18 @@ func (r *Evaluation) rangeCost(it *item, key size) size {
 }
 
 // rangeAfterWrites allows for writes that move elements into a range, and out of it.
-func (r *Evaluation) rangeAfterWrites(it *item, d *drift, in size) size {
+func (r *Evaluation) rangeAfterWrites(it *item, d *writeEffect, in size) size {
 	moved := int64(0)
 	if it.Measure == command.Counted { // a member's score can change
 		moved = d.bounds.added
 	}
-	if !r.writes.queued && !it.guessing {
+	if !r.writes.queued && !it.skipsSecondLook {
 		if d.bounds.unknown {
 			return size{high: unbounded, highBytes: unbounded}
 		}
-		after := d.bounds.apply(in, r.inflow(it, d))
-		if after.low = max(after.low-moved, 0); d.onlyGrows() {
+		after := d.bounds.apply(in, r.copiedIn(it, d))
+		after.low = max(after.low-moved, 0)
+		if d.onlyGrows() {
 			after.lowBytes = in.lowBytes
 		}
 		return after
@@ -187,10 +198,13 @@ func (r *Evaluation) rangeAfterWrites(it *item, d *drift, in size) size {
 	if d.likely.replaced || d.likely.unknown && r.writes.queued {
 		return size{}
 	}
-	if in.low = max(in.low-add(d.likely.removed, min(moved, d.likely.added)), 0); d.likely.removed > 0 {
+	in.low = max(in.low-add(d.likely.removed, min(moved, d.likely.added)), 0)
+	if d.likely.removed > 0 {
 		in.lowBytes = 0
 	}
 	return in
 }
 
-func (s *subject) gaveUp() bool { return s.asked&askRange != 0 }
+// gaveUp reports whether no more probes are sent for the key, because it is missing or one has
+// failed. probeRange belongs to items, so a key has it only as part of allProbes.
+func (s *probedKey) gaveUp() bool { return s.asked&probeRange != 0 }

@@ -115,7 +115,7 @@ func TestProbesAreFewAndCheap(t *testing.T) {
 	s.expectProbes("XRANGE xb 5 9", "MEMORY USAGE xb", "XLEN xb", "XRANGE xb 5 9 COUNT 201")
 	s.expectProbes("ZRANGEBYSCORE zb 5 9", "MEMORY USAGE zb", "ZCARD zb", "ZCOUNT zb 5 9")
 	s.now = s.now.Add(500 * time.Millisecond)
-	if v := s.reviewNow("ZRANGEBYSCORE zb 5 9"); v.Action != rules.Pass || len(s.probes) != 1 {
+	if v := s.evaluateNow("ZRANGEBYSCORE zb 5 9"); v.Action != rules.Pass || len(s.probes) != 1 {
 		t.Errorf("a narrow range of a key just seen to be long: %v after %q", v.Action, s.probes)
 	}
 	if stats := s.conn.Do("INFO", "errorstats"); strings.Contains(stats, "errorstat_") {
@@ -169,7 +169,7 @@ func TestRewrites(t *testing.T) {
 		"XREAD BLOCK 0 STREAMS x $": "XREAD BLOCK 0 COUNT 200 STREAMS x $", "XREAD COUNT 5 STREAMS x 0": "",
 		"XREADGROUP GROUP count c COUNT 0 STREAMS x >": "XREADGROUP GROUP count c COUNT 200 STREAMS x >",
 	} {
-		v := s.review(line)
+		v := s.evaluate(line)
 		if want == "" && summary(&v) == "pass" {
 			continue
 		}
@@ -192,7 +192,7 @@ func TestFindings(t *testing.T) {
 		"DEL big":         {Rule: "big_del", Key: []byte("big"), Type: "string", Bytes: 20000},
 		"KEYS user:*":     {Rule: "keys", Key: []byte("user:*")},
 	} {
-		v := s.review(line)
+		v := s.evaluate(line)
 		if want.Elements > 0 {
 			want.Bytes = s.do("MEMORY USAGE " + string(want.Key)).Int
 		}
@@ -209,7 +209,7 @@ func TestRefusalTexts(t *testing.T) {
 		"HGETALL hidden": "BIGKEY HGETALL would take more than 200 elements (rule big_read); use HSCAN or HMGET",
 		"keys hidden*":   "BIGKEY KEYS would walk the whole keyspace (rule keys); use SCAN",
 	} {
-		if got := s.review(line).Refusal; got != want {
+		if got := s.evaluate(line).Refusal; got != want {
 			t.Errorf("%s: %q", line, got)
 		}
 	}

@@ -121,7 +121,8 @@ func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply
 	key, elements, stringBytes := spec.FirstKey(args), reply.Elements, p.big.bytes
 	costed := demandOf(spec, d, args)
 	if costed {
-		if key = d.First; d.First != d.Last {
+		key = d.First
+		if d.First != d.Last {
 			return // which key it came from is not known
 		}
 		if d.Paired && reply.Type == '*' && c.Protocol != 3 {
@@ -150,7 +151,7 @@ func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply
 // noteOversized remembers the reply to j.demand, unless the client is allowed that much.
 func (j *Judge) noteOversized(spec *command.Spec, args [][]byte, elements, bytes int64, c *Client, now time.Time) {
 	g, d, at := j.guard, &j.demand, j.guard.tick(now)
-	if bytes <= j.allowDemand(&g.Policy().bigRead, &use{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
+	if bytes <= j.allowDemand(&g.Policy().bigRead, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
 		return
 	}
 	read := &oversizedRead{

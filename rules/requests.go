@@ -21,7 +21,7 @@ func (j *Judge) valueAllowance(p *Policy, spec *command.Spec, args [][]byte, c *
 	if p.bigValue.exemptions.count == 0 {
 		return allowance{limits: p.bigValue.limits}
 	}
-	return p.bigValue.allowAll(&use{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args))
+	return p.bigValue.allowAll(&keyAccess{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args))
 }
 
 // InspectRequest applies big_value to a request of argc words that takes size
@@ -41,7 +41,8 @@ func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int
 	for i := range j.payloads {
 		w := &j.payloads[i]
 		f, isBig := p.describeWrite(spec, args, w, unseenShare(spec, w, unseen, len(args), int(argc)))
-		if total += framedBytes(args, w); f.Bytes >= largest.Bytes {
+		total += framedBytes(args, w)
+		if f.Bytes >= largest.Bytes {
 			largest = f
 		}
 		if isBig {

@@ -6,43 +6,47 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 )
 
-// This file keeps a repeated refusal cheap for Redis.
+// This file keeps a repeated refusal cheap for Redis. A read that took costly probes to
+// refuse is noted in Guard.oversized, with a snapshot of its keys' sizes. A retry is
+// refused again as soon as O(1) probes show that the keys have not shrunk.
 
 const (
 	// maxCostlyBytes is what the costly probes of one round may be expected to return.
 	maxCostlyBytes = 4 << 20
-	// maxPolls is how many rounds a review waits for another, which may be stuck.
+	// maxPolls is how many rounds an evaluation waits for another's measurement, which may be
+	// stuck.
 	maxPolls = 1000
 )
 
-// footprint is what O(1) probes say about the keys of a read, added up. A figure may be notKnown.
-type footprint struct{ length, memory, pending, counted int64 }
+// sizeSnapshot holds the answers of O(1) probes about the keys of a read, summed over the keys.
+// Any may be notKnown.
+type sizeSnapshot struct{ length, memory, pending, counted int64 }
 
-func lengthOnly(length int64) footprint { return footprint{length, notKnown, notKnown, notKnown} }
+func lengthOnly(length int64) sizeSnapshot { return sizeSnapshot{length, notKnown, notKnown, notKnown} }
 
-// retry is an item's part in that.
+// retry is an item's state for recognising a read that was refused before.
 type retry struct {
-	oversized *oversizedRead // the note that it is being compared with
-	dismissed *oversizedRead // one that turned out not to apply
-	checks    ask            // the probes for the comparison
-	claim     *oversizedRead // tells other reviews that this one is measuring it
-	awaited   *oversizedRead // the claim of another review
+	oversized *oversizedRead // the earlier note that is being checked against the keys
+	dismissed *oversizedRead // a note that turned out not to apply any more
+	checks    probeKind      // the probes for the comparison
+	claim     *oversizedRead // tells other evaluations that this one is measuring it
+	awaited   *oversizedRead // the claim of another evaluation
 	measured  bool           // it has sent a costly probe
-	polls     int            // rounds spent waiting for that review
-	polledIn  int            // the last of them
+	polls     int            // rounds spent waiting for that evaluation
+	polledIn  int            // the last round in which it waited
 }
 
-// wantAsBefore goes straight to the probes that settle an item if its keys are
-// as long as when they were last seen. The usual first round would only say so again.
-func (r *Evaluation) wantAsBefore(i int) (waiting bool) {
+// wantByLastSize is a shortcut for keys that were too big when last seen. It skips the first
+// round, which would only fail to pass them again, and asks for their lengths at once.
+func (r *Evaluation) wantByLastSize(i int) (waiting bool) {
 	it := &r.items[i]
 	refs := r.refs[it.first:it.end]
 	var total size
 	for k := range refs {
 		if r.needsProbes(it, &refs[k]) {
-			last := r.lastSeen(refs[k].subject)
-			if last.memory < 0 && last.length > 0 && !it.Weightless && last.typ != command.String {
-				return false // the log and a trial's first step want it
+			last := r.lastSeen(refs[k].keyPos)
+			if last.memory < 0 && last.length > 0 && !it.IgnoresBytes && last.typ != command.String {
+				return false // memory is needed for the log, and to size the first step of a range
 			}
 			s := last.size(&it.Extent, it.class())
 			if it.hasRange() {
@@ -55,39 +59,41 @@ func (r *Evaluation) wantAsBefore(i int) (waiting bool) {
 		return false
 	}
 	for k := range refs {
-		if r.needsProbes(it, &refs[k]) && r.wantLengthAsBefore(it, refs[k].subject) {
+		if r.needsProbes(it, &refs[k]) && r.wantLengthByLastType(it, refs[k].keyPos) {
 			waiting = true
 		}
 	}
 	return waiting
 }
 
-// wantLengthAsBefore is wantLength with no TYPE for a key that was seen a moment ago.
-func (r *Evaluation) wantLengthAsBefore(it *item, i int32) bool {
+// wantLengthByLastType is wantLength, but assumes the type that the key had a moment ago instead
+// of sending TYPE.
+func (r *Evaluation) wantLengthByLastType(it *item, i int32) bool {
 	implied, last := it.Type, r.lastSeen(i)
-	if implied == command.AnyType && r.subjects[i].asked&(askLength|askType) == 0 && r.subjects[i].notTypes == 0 {
+	if implied == command.AnyType && r.keys[i].asked&(probeLength|probeType) == 0 && r.keys[i].notTypes == 0 {
 		implied = last.typ
 	}
 	waiting := r.wantLength(i, implied)
 	return it.Pending && last.pending > 0 && r.wantPending(i) || waiting
 }
 
-// identity returns the key and the hash that an item's measurement is noted
-// under. ok is false if writes before it make that differ from a retry's.
+// identity returns the key and the hash under which an item's note is stored. ok is false if the
+// item can have no note, since writes before it would make a retry a different read.
 func (r *Evaluation) identity(it *item) (key keyID, request uint64, ok bool) {
 	request = mix(uint64(it.spec.ID), maphash.Comparable(keySeed, it.Extent))
 	if it.hasRange() {
 		request = mix(request, it.ranged.hash)
 	}
 	for _, k := range r.refs[it.first:it.end] {
-		if k.subject == exempt {
+		if k.keyPos == exempt {
 			continue
 		}
-		if k.drift != nil && !it.isOnlyAppendedTo(&k) {
+		if k.writeEffect != nil && !it.isOnlyAppendedTo(&k) {
 			return 0, 0, false
 		}
-		id := r.subjects[k.subject].id
-		if request = mix(request, uint64(id)); !ok {
+		id := r.keys[k.keyPos].id
+		request = mix(request, uint64(id))
+		if !ok {
 			key, ok = id, true
 		}
 	}
@@ -96,13 +102,13 @@ func (r *Evaluation) identity(it *item) (key keyID, request uint64, ok bool) {
 
 // isOnlyAppendedTo reports whether the writes before an item can only add to what it reads.
 func (it *item) isOnlyAppendedTo(k *ref) bool {
-	return it.Type == command.Stream && k.drift.onlyGrows()
+	return it.Type == command.Stream && k.writeEffect.onlyGrows()
 }
 
-// findMeasurement gives an item the note of an earlier review that found it too large.
+// findMeasurement sets it.oversized if an earlier evaluation has noted the same read as too large.
 func (r *Evaluation) findMeasurement(it *item) {
-	subject := r.refs[it.first].subject
-	if subject != exempt && len(r.judge.guard.oversized.near(r.subjects[subject].id)) == 0 {
+	keyPos := r.refs[it.first].keyPos
+	if keyPos != exempt && len(r.judge.guard.oversized.near(r.keys[keyPos].id)) == 0 {
 		return
 	}
 	key, request, ok := r.identity(it)
@@ -110,18 +116,25 @@ func (r *Evaluation) findMeasurement(it *item) {
 		return
 	}
 	read := r.judge.guard.oversized.find(key, request, r.at)
-	if read != nil && read.evidence == byProbes && read.cost.exceeds(it.limit.limits) && read != it.extras().dismissed {
+	if read != nil && read.evidence == byProbes && read.cost.exceeds(it.limit.limits) && read != it.ensureExtras().dismissed {
 		it.oversized, it.checks = read, 0
 	}
 }
 
-// recheck refuses an item by its note, if its keys are as they were. It returns
-// false once the item is to be judged like any other.
+// recheck refuses an item again if its keys have not shrunk since its note was made. It returns
+// true if it has decided the item or is waiting for probes, and false if the item must be judged
+// like any other.
 func (r *Evaluation) recheck(i int) bool {
 	it := &r.items[i]
 	read := it.oversized
-	r.forgetRecalled(it)
-	if read.isByReply() && r.recheckReply(it) || !read.isByReply() && r.recheckMeasurement(i) {
+	r.dropCached(it)
+	var applies bool
+	if read.isByReply() {
+		applies = r.recheckReply(it)
+	} else {
+		applies = r.recheckMeasurement(i)
+	}
+	if applies {
 		return true
 	}
 	it.oversized, it.dismissed = nil, read
@@ -131,21 +144,22 @@ func (r *Evaluation) recheck(i int) bool {
 	return it.verdict != nil
 }
 
+// recheckMeasurement is recheck for a note that probes led to.
 func (r *Evaluation) recheckMeasurement(i int) bool {
 	it := &r.items[i]
 	read := it.oversized
 	if it.checks == 0 {
-		// A stream of retries gets one probe each, and the others now and then.
-		it.checks = read.keys.mostTelling(it)
-		if r.at-tick(read.checked.Load()) >= smallFor {
+		// Each retry costs one probe. The other figures are compared at most once per cacheTTL.
+		it.checks = read.keys.bestProbe(it)
+		if r.at-tick(read.checked.Load()) >= cacheTTL {
 			it.checks = read.keys.probes()
 			read.checked.Store(int64(r.at))
 		}
 	}
-	if r.wantFootprint(i, it.checks) {
+	if r.wantSnapshot(i, it.checks) {
 		return true
 	}
-	if now := r.footprintOf(it); !now.covers(read.keys, it.checks) {
+	if now := r.snapshotOf(it); !now.covers(read.keys, it.checks) {
 		r.judge.guard.oversized.forget(read)
 		return false
 	}
@@ -155,17 +169,18 @@ func (r *Evaluation) recheckMeasurement(i int) bool {
 	return true
 }
 
+// recheckReply is recheck for a note that an oversized reply led to.
 func (r *Evaluation) recheckReply(it *item) bool {
 	k, read := &r.refs[it.first], it.oversized
-	s, table := &r.subjects[k.subject], &r.judge.guard.oversized
+	s, table := &r.keys[k.keyPos], &r.judge.guard.oversized
 	switch {
-	case k.drift != nil:
+	case k.writeEffect != nil:
 		if !r.mayLookAgain(it) {
 			return false
 		}
 		r.lookAgain(it, true)
 		return true
-	case r.needsProbes(it, k) && r.wantLengthAsBefore(it, k.subject):
+	case r.needsProbes(it, k) && r.wantLengthByLastType(it, k.keyPos):
 		return true
 	case s.length < 0:
 		return false
@@ -175,14 +190,15 @@ func (r *Evaluation) recheckReply(it *item) bool {
 	case read.evidence == byReplyAlone:
 		// Memory must agree that the key is still large. If it does not, as with a
 		// compressed list, the length is kept for the next reply to build on.
-		if r.want(k.subject, askMemory) || r.wantAllSamples(k.subject, it.limit.elements) {
+		if r.want(k.keyPos, probeMemory) || r.wantAllSamples(k.keyPos, it.limit.elements) {
 			return true
 		}
 		next := &oversizedRead{key: read.key, request: read.request, evidence: byReplyAlone, until: read.until, cost: read.cost, keys: lengthOnly(s.length)}
 		if s.length >= read.cost.low && s.confirmed && s.memory > it.limit.bytes {
 			next.evidence = byReply
 		}
-		if table.note(next); next.evidence != byReply {
+		table.note(next)
+		if next.evidence != byReply {
 			return false
 		}
 	}
@@ -193,33 +209,35 @@ func (r *Evaluation) recheckReply(it *item) bool {
 	return true
 }
 
-// rememberMeasurement notes an item that costly probes have found too large,
-// and reports whether it must first wait for its footprint.
+// rememberMeasurement makes a note of an item that costly probes have found too large. It returns
+// true if it must first wait for the probes of the note's snapshot.
 func (r *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
 	it := &r.items[i]
 	byBytes := it.cost.low <= it.limit.elements
 	key, request, ok := r.identity(it)
-	if !ok || it.Measure != command.Tried && (!byBytes || !r.restsOnCostlyProbes(it)) {
+	if !ok || it.Measure != command.Stepped && (!byBytes || !r.restsOnCostlyProbes(it)) {
 		return false
 	}
-	asks := askLength
+	kinds := probeLength
 	switch {
-	case it.Detached:
-		asks = askPending
+	case it.MayExceedLength:
+		kinds = probePending
 	case byBytes:
-		asks |= askMemory
+		kinds |= probeMemory
 	}
-	if r.wantFootprint(i, asks) {
+	if r.wantSnapshot(i, kinds) {
 		return true
 	}
-	read := &oversizedRead{key: key, request: request, until: r.at + probesRememberedFor, cost: it.cost, keys: r.footprintOf(it), finding: r.finding(it, main)}
-	if read.finding.Key = nil; !byBytes {
+	read := &oversizedRead{key: key, request: request, until: r.at + probesRememberedFor, cost: it.cost, keys: r.snapshotOf(it), finding: r.finding(it, main)}
+	read.finding.Key = nil
+	if !byBytes {
 		read.keys.memory = notKnown
 	}
 	for &r.refs[it.first+read.mainKey] != main {
 		read.mainKey++
 	}
-	if read.checked.Store(int64(r.at)); read.keys.mostTelling(it) != 0 {
+	read.checked.Store(int64(r.at))
+	if read.keys.bestProbe(it) != 0 {
 		r.judge.guard.oversized.note(read)
 	}
 	return false
@@ -227,17 +245,17 @@ func (r *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
 
 func (r *Evaluation) restsOnCostlyProbes(it *item) bool {
 	for _, k := range r.refs[it.first:it.end] {
-		if k.subject != exempt && r.subjects[k.subject].asked&costlyAsks != 0 {
+		if k.keyPos != exempt && r.keys[k.keyPos].asked&costlyProbes != 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// mayMeasure reports whether an item may send a probe that returns about so
-// many bytes. If not, it has an answer to wait for, and tries again then.
-func (r *Evaluation) mayMeasure(it *item, bytes int64) bool {
-	if r.costlyBytes >= maxCostlyBytes || it.extras().polledIn == r.rounds {
+// maySendCostly reports whether an item may now send a probe that returns about so many bytes. If
+// not, some other probe is under way, and the item tries again in the next round.
+func (r *Evaluation) maySendCostly(it *item, bytes int64) bool {
+	if r.costlyBytes >= maxCostlyBytes || it.ensureExtras().polledIn == r.rounds {
 		return false
 	}
 	if !it.measured && r.waitsForAnother(it) {
@@ -248,10 +266,12 @@ func (r *Evaluation) mayMeasure(it *item, bytes int64) bool {
 	return true
 }
 
-// waitsForAnother keeps the same read, sent by many clients at once, from being
-// measured by each. A review has no way to sleep, so it waits by asking for a
-// length in each round. It waits for one measurement only: if that leaves no
-// note, the read passes, and each client's probes cost no more than its read.
+// waitsForAnother makes sure that when many clients send the same read at once, only one
+// evaluation measures it. The first claims the read, and the others wait for its note. An
+// evaluation cannot sleep, so it waits by asking for a length in each round.
+//
+// It waits for one measurement only. If that leaves no note, the read is within its limits, and
+// each client's probes cost no more than its read will.
 func (r *Evaluation) waitsForAnother(it *item) bool {
 	key, request, ok := r.identity(it)
 	if !ok {
@@ -259,7 +279,7 @@ func (r *Evaluation) waitsForAnother(it *item) bool {
 	}
 	table := &r.judge.guard.oversized
 	if it.polls == 0 {
-		claim := &oversizedRead{key: key, request: request, evidence: underWay, until: r.at + probesRememberedFor}
+		claim := &oversizedRead{key: key, request: request, evidence: inProgress, until: r.at + probesRememberedFor}
 		if table.claim(claim, r.at) {
 			it.claim = claim
 			r.claims++
@@ -271,46 +291,49 @@ func (r *Evaluation) waitsForAnother(it *item) bool {
 		it.awaited = other
 	}
 	isNewResult := other != nil && other.evidence == byProbes && other != it.dismissed && other.cost.exceeds(it.limit.limits)
-	isUnderWay := other != nil && other.evidence == underWay && other == it.awaited
+	isInProgress := other != nil && other.evidence == inProgress && other == it.awaited
 	it.polls++
 	i, _ := r.index.find(key)
-	return (isNewResult || isUnderWay) && it.polls <= maxPolls && r.wantLengthAgain(i, it.Type)
+	return (isNewResult || isInProgress) && it.polls <= maxPolls && r.wantLengthAgain(i, it.Type)
 }
 
-// endMeasurement lets the reviews that wait for an item go on.
+// endMeasurement lets the evaluations that wait for an item go on.
 func (r *Evaluation) endMeasurement(it *item) {
-	if it.rare != nil && it.claim != nil {
+	if it.extras != nil && it.claim != nil {
 		r.judge.guard.oversized.forget(it.claim)
 		it.claim = nil
 		r.claims--
 	}
 }
 
-func (r *Evaluation) wantFootprint(i int, asks ask) (waiting bool) {
+func (r *Evaluation) wantSnapshot(i int, kinds probeKind) (waiting bool) {
 	it := &r.items[i]
 	for _, k := range r.refs[it.first:it.end] {
-		if k.subject == exempt {
+		if k.keyPos == exempt {
 			continue
 		}
-		waiting = asks&askLength != 0 && r.wantLengthAsBefore(it, k.subject) || waiting
-		waiting = asks&askMemory != 0 && r.want(k.subject, askMemory) || waiting
-		waiting = asks&askPending != 0 && r.wantPending(k.subject) || waiting
+		waiting = kinds&probeLength != 0 && r.wantLengthByLastType(it, k.keyPos) || waiting
+		waiting = kinds&probeMemory != 0 && r.want(k.keyPos, probeMemory) || waiting
+		waiting = kinds&probePending != 0 && r.wantPending(k.keyPos) || waiting
 	}
-	return asks&askRange != 0 && r.wantRange(i) || waiting
+	return kinds&probeRange != 0 && r.wantRange(i) || waiting
 }
 
-func (r *Evaluation) footprintOf(it *item) footprint {
-	f := footprint{counted: notKnown}
+func (r *Evaluation) snapshotOf(it *item) sizeSnapshot {
+	f := sizeSnapshot{counted: notKnown}
 	for _, k := range r.refs[it.first:it.end] {
-		if k.subject != exempt {
-			s := &r.subjects[k.subject]
-			f.length, f.memory, f.pending = addKnown(f.length, s.length), addKnown(f.memory, s.sampled), addKnown(f.pending, s.pending)
+		if k.keyPos != exempt {
+			s := &r.keys[k.keyPos]
+			f.length = addKnown(f.length, s.length)
+			f.memory = addKnown(f.memory, s.sampled)
+			f.pending = addKnown(f.pending, s.pending)
 		}
 	}
-	if it.Detached {
-		return footprint{notKnown, notKnown, f.pending, notKnown}
+	if it.MayExceedLength {
+		return sizeSnapshot{notKnown, notKnown, f.pending, notKnown}
 	}
-	if f.pending = notKnown; it.Measure == command.Counted && it.ranged.state == rangeKnown {
+	f.pending = notKnown
+	if it.Measure == command.Counted && it.ranged.state == rangeKnown {
 		f.counted = it.ranged.elements
 	}
 	return f
@@ -324,42 +347,42 @@ func addKnown(a, b int64) int64 {
 }
 
 // figures pairs each figure with its probe.
-func (f footprint) figures() [4]figure {
-	return [...]figure{{askRange, f.counted}, {askPending, f.pending}, {askMemory, f.memory}, {askLength, f.length}}
+func (f sizeSnapshot) figures() [4]figure {
+	return [...]figure{{probeRange, f.counted}, {probePending, f.pending}, {probeMemory, f.memory}, {probeLength, f.length}}
 }
 
 type figure struct {
-	ask   ask
+	kind  probeKind
 	value int64
 }
 
 // probes returns those whose answers are known.
-func (f footprint) probes() (asks ask) {
+func (f sizeSnapshot) probes() (kinds probeKind) {
 	for _, figure := range f.figures() {
 		if figure.value != notKnown {
-			asks |= figure.ask
+			kinds |= figure.kind
 		}
 	}
-	return asks
+	return kinds
 }
 
-// mostTelling returns the one probe that is the likeliest to show that a read
+// bestProbe returns the one probe that is the likeliest to show that a read
 // has become smaller, or 0 if none is known. A stream's entries never change,
 // and its MEMORY USAGE walks its consumers.
-func (f footprint) mostTelling(it *item) ask {
+func (f sizeSnapshot) bestProbe(it *item) probeKind {
 	for _, figure := range f.figures() {
-		if figure.value != notKnown && (figure.ask != askMemory || it.Type != command.Stream) {
-			return figure.ask
+		if figure.value != notKnown && (figure.kind != probeMemory || it.Type != command.Stream) {
+			return figure.kind
 		}
 	}
 	return 0
 }
 
 // covers reports whether no figure among asks has fallen, or is missing.
-func (f footprint) covers(before footprint, asks ask) bool {
+func (f sizeSnapshot) covers(before sizeSnapshot, kinds probeKind) bool {
 	then := before.figures()
 	for i, now := range f.figures() {
-		if asks&now.ask != 0 && now.value < then[i].value {
+		if kinds&now.kind != 0 && now.value < then[i].value {
 			return false
 		}
 	}

@@ -55,15 +55,15 @@ func TestRepeatedRefusalTakesOneProbeForEachKey(t *testing.T) {
 		s.expect("refuse " + c.read)
 		for range 3 {
 			s.do("XADD xb * f v", "XADD xfat * f v")
-			if v := s.reviewNow(c.read); v.Action != rules.Refuse || strings.Join(s.probes, "; ") != c.probes || v.Findings[0].Type == "" {
+			if v := s.evaluateNow(c.read); v.Action != rules.Refuse || strings.Join(s.probes, "; ") != c.probes || v.Findings[0].Type == "" {
 				t.Errorf("%s again: %v with %+v after %.9q", c.read, v.Action, v.Findings, s.probes)
 			}
 		}
 		s.now = s.now.Add(time.Second)
-		if v := s.reviewNow(c.read); v.Action != rules.Refuse || len(s.probes) > 3 || s.replyBytes > 500 {
+		if v := s.evaluateNow(c.read); v.Action != rules.Refuse || len(s.probes) > 3 || s.replyBytes > 500 {
 			t.Errorf("%s a second later: %v after %.9q", c.read, v.Action, s.probes)
 		}
-		if s.do(c.shrink); s.reviewNow(c.read).Action != rules.Pass {
+		if s.do(c.shrink); s.evaluateNow(c.read).Action != rules.Pass {
 			t.Errorf("%s: still refused after %.30s; probes %.9q", c.read, c.shrink, s.probes)
 		}
 	}
@@ -150,7 +150,7 @@ func TestAbandonedMeasurementHoldsNobodyUp(t *testing.T) {
 		if c.released {
 			r.Release()
 		}
-		if v := s.reviewNow(line); v.Action != rules.Refuse || s.rounds > c.most {
+		if v := s.evaluateNow(line); v.Action != rules.Refuse || s.rounds > c.most {
 			t.Errorf("released %v: %v after %d rounds", c.released, v.Action, s.rounds)
 		}
 	}

@@ -3,28 +3,30 @@ package rules
 import "time"
 
 const (
-	// carefulLooks is how many second looks in a row are made before any read goes without.
+	// carefulLooks is how many second looks in a row are made before any read skips one.
 	carefulLooks = 2
-	// lookGrowth multiplies the reads between two looks, each time that one passes.
+	// lookGrowth multiplies the number of reads between two looks, each time that a look finds
+	// nothing.
 	lookGrowth    = 16
 	maxUnchecked  = 4096
 	minDependents = 4
-	// A review of fewer commands than longReview, or a pause of pipelinePause, ends a pipeline.
-	longReview    = 8
-	pipelinePause = tick(time.Second)
+	// An evaluation of fewer commands than longEvaluation, or a pause of pipelinePause, ends a pipeline.
+	longEvaluation = 8
+	pipelinePause  = tick(time.Second)
 )
 
 // Pipeline is what one connection keeps between its Evaluations. The zero value is ready.
 //
-// When the writes before a read leave its verdict open, they are sent first and
-// the read is probed again. Such a second look costs a round trip, so while
-// looks keep passing, ever more reads in between go by the earlier probe.
+// When the writes before a read leave its verdict open, they are sent first and the read is probed
+// again. Such a second look costs a round trip. So the more looks in a row find nothing too big,
+// the more reads between them skip theirs, and are judged by the probe made before the writes.
 type Pipeline struct {
 	lastUsed  tick
-	looks     int // in a row, with no read found too big
-	unchecked int // how many more reads may go without one
-	// maxDependents is how many reads that follow a write to their keys an Evaluation
-	// takes, or 0 for any number. A look throws away the probes for the rest.
+	looks     int // second looks in a row that found no read too big
+	unchecked int // how many more reads may skip theirs
+	// maxDependents limits the reads in one Evaluation that follow a write to their keys, or is 0
+	// for no limit. A second look discards the probes of all later items, so the limit bounds that
+	// waste.
 	maxDependents int
 }
 
@@ -39,24 +41,26 @@ func (r *Evaluation) pipeline() *Pipeline {
 	return p
 }
 
-// hasRoomForDependent counts a read that follows a write to its keys, and reports whether the review takes it.
+// hasRoomForDependent counts a read that follows a write to its keys, and reports whether the evaluation takes it.
 func (r *Evaluation) hasRoomForDependent() bool {
 	r.dependents++
 	limit := r.pipeline().maxDependents
 	return limit == 0 || r.dependents <= limit || r.inMulti
 }
 
-// startGuessing lets an item go by probes made before the writes, if it may.
-func (r *Evaluation) startGuessing(it *item) bool {
+// skipSecondLook lets an item be judged by probes made before the writes, if the pipeline allows
+// that now.
+func (r *Evaluation) skipSecondLook(it *item) bool {
 	p := r.pipeline()
 	if p.unchecked == 0 {
 		return false
 	}
 	p.unchecked--
-	it.guessing = true
+	it.skipsSecondLook = true
 	for i := it.first; i < it.end; i++ {
-		if k := &r.refs[i]; k.drift != nil && k.subject != exempt && k.drift.likely.source.isSet() {
-			if k.subject = r.subjectFor(k.drift.likely.source); it.hasRange() {
+		if k := &r.refs[i]; k.writeEffect != nil && k.keyPos != exempt && k.writeEffect.likely.source.isSet() {
+			k.keyPos = r.addKey(k.writeEffect.likely.source)
+			if it.hasRange() {
 				it.ranged.state = rangeFailed // it has counted in the wrong key
 			}
 		}
@@ -67,19 +71,20 @@ func (r *Evaluation) startGuessing(it *item) bool {
 // lookAgain puts an item off until the writes before it have been sent.
 // expectsExcess says that it is probably over its limit.
 func (r *Evaluation) lookAgain(it *item, expectsExcess bool) {
-	it.verdict = reviewAgain
-	if r.putOff {
+	it.verdict = evaluateAgain
+	if r.needsSecondLook {
 		return
 	}
 	p := r.pipeline()
-	if p.looks++; expectsExcess {
+	p.looks++
+	if expectsExcess {
 		p.looks = 0
 	}
-	r.putOff = true
+	r.needsSecondLook = true
 }
 
-// earned returns how many reads may go without a look after the one that is due.
-func (p *Pipeline) earned() int {
+// uncheckedReads returns how many reads may skip their second look after the one that is due.
+func (p *Pipeline) uncheckedReads() int {
 	if p.looks <= carefulLooks {
 		return 0
 	}
@@ -90,23 +95,23 @@ func (p *Pipeline) earned() int {
 	return reads
 }
 
-// endPipelineReview prepares the pipeline for the connection's next review.
-func (r *Evaluation) endPipelineReview() {
+// updatePipeline prepares the pipeline for the connection's next evaluation.
+func (r *Evaluation) updatePipeline() {
 	p := r.pipeline()
-	if r.writes.queued || p.maxDependents == 0 && !r.putOff {
+	if r.writes.queued || p.maxDependents == 0 && !r.needsSecondLook {
 		return
 	}
-	// What a look was made for comes first in the next review.
+	// After a second look, the read that needed it is the first item. If it was too big, stop skipping looks.
 	if len(r.items) > 0 && r.items[0].verdict != nil && len(r.items[0].verdict.Findings) > 0 {
 		p.looks, p.unchecked = 0, 0
 	}
 	p.lastUsed = r.at
 	switch {
-	case r.putOff:
-		p.unchecked, p.maxDependents = p.earned(), p.earned()+minDependents
+	case r.needsSecondLook:
+		p.unchecked, p.maxDependents = p.uncheckedReads(), p.uncheckedReads()+minDependents
 	case r.dependents >= p.maxDependents:
 		p.maxDependents = min(lookGrowth*p.maxDependents, maxUnchecked)
-	case r.added < longReview:
+	case r.added < longEvaluation:
 		*p = Pipeline{}
 	}
 }

@@ -67,7 +67,7 @@ func TestPopsStoresAndTrimsCostWhatTheTableSays(t *testing.T) {
 			continue
 		}
 		s.fill(key, d.length())
-		v, before := s.review(line), measures[key[0]]()
+		v, before := s.evaluate(line), measures[key[0]]()
 		reply := s.do(line)
 		work := before - measures[key[0]]()
 		if strings.Contains(line, "STORE") {
@@ -85,7 +85,7 @@ func TestCountsThatMeanNoLimit(t *testing.T) {
 	for _, count := range []string{"", "COUNT 0", "COUNT -1"} {
 		s.do("XGROUP DESTROY xb g", "XGROUP CREATE xb g 0")
 		line := "XREADGROUP GROUP g c " + count + " STREAMS xb >"
-		v := s.review(line)
+		v := s.evaluate(line)
 		s.conn.Write(string(resp.AppendCommand(nil, v.Edit.Apply(words(line))...)))
 		first, _ := resp.ParseValue([]byte(s.conn.ReadRaw()))
 		if got, rest := len(first.Items[0].Items[1].Items), len(s.do(line).Items[0].Items[1].Items); got != limit || rest != 1000-limit {
@@ -93,7 +93,7 @@ func TestCountsThatMeanNoLimit(t *testing.T) {
 		}
 	}
 	for _, line := range []string{"ZRANGEBYSCORE zb 0 +inf LIMIT -5 -1", "ZREVRANGEBYSCORE zb +inf 0 LIMIT -200 999"} {
-		if v := s.review(line); v.Action != rules.Pass || len(s.do(line).Items) > limit {
+		if v := s.evaluate(line); v.Action != rules.Pass || len(s.do(line).Items) > limit {
 			t.Errorf("%s: %v, and Redis returns %d", line, v.Action, len(s.do(line).Items))
 		}
 	}

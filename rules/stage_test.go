@@ -34,7 +34,7 @@ type stage struct {
 	client rules.Client
 	now    time.Time
 
-	// Since the last call of review or pipeline.
+	// Since the last call of evaluation or pipeline.
 	probes           []string
 	rounds, failures int
 	// The bytes of the longest reply to a probe, and of all.
@@ -147,8 +147,8 @@ func (s *stage) send(p rules.Probe) rules.Answer {
 	return rules.AnswerTo(p, reply)
 }
 
-// reviewRun reviews as much of lines as one Evaluation takes. Unwatched commands get an empty verdict.
-func (s *stage) reviewRun(tx *rules.Transaction, lines []string) (verdicts []rules.Verdict) {
+// evaluateRun evaluations as much of lines as one Evaluation takes. Unwatched commands get an empty verdict.
+func (s *stage) evaluateRun(tx *rules.Transaction, lines []string) (verdicts []rules.Verdict) {
 	r := s.judge.Begin(&s.client, tx, s.now)
 	defer r.Release()
 	var specs []*command.Spec
@@ -167,7 +167,7 @@ func (s *stage) reviewRun(tx *rules.Transaction, lines []string) (verdicts []rul
 		}
 		specs = append(specs, spec)
 		for _, arg := range args {
-			clear(arg) // the review must have copied what it needs
+			clear(arg) // the evaluation must have copied what it needs
 		}
 	}
 	s.rounds += r.Run(s.send)
@@ -194,19 +194,19 @@ func (s *stage) resetCounts() {
 	s.probes, s.rounds, s.failures, s.longestReply, s.replyBytes = nil, 0, 0, 0, 0
 }
 
-// reviewNow judges one command and does not run it.
-func (s *stage) reviewNow(line string) rules.Verdict {
+// evaluateNow judges one command and does not run it.
+func (s *stage) evaluateNow(line string) rules.Verdict {
 	s.resetCounts()
 	if args := words(line); s.judge.Clears(command.Lookup(args), args, &s.client, s.now) {
 		return rules.Verdict{}
 	}
-	return s.reviewRun(nil, []string{line})[0]
+	return s.evaluateRun(nil, []string{line})[0]
 }
 
-// review is reviewNow once whatever was remembered has lapsed.
-func (s *stage) review(line string) rules.Verdict {
+// evaluate is evaluateNow once whatever was remembered has lapsed.
+func (s *stage) evaluate(line string) rules.Verdict {
 	s.now = s.now.Add(10 * time.Second)
-	return s.reviewNow(line)
+	return s.evaluateNow(line)
 }
 
 // pipeline judges commands that arrive together, and runs those that are not refused.
@@ -220,7 +220,7 @@ func (s *stage) pipeline(lines ...string) (verdicts []rules.Verdict) {
 		}
 		var requests []byte
 		sent := 0
-		for _, v := range s.reviewRun(nil, lines) {
+		for _, v := range s.evaluateRun(nil, lines) {
 			if v.Action == rules.Again {
 				break
 			}
@@ -253,7 +253,7 @@ func (s *stage) expect(cases ...string) {
 	s.t.Helper()
 	for _, c := range cases {
 		want, line, _ := strings.Cut(c, " ")
-		if v := s.review(line); summary(&v) != want {
+		if v := s.evaluate(line); summary(&v) != want {
 			s.t.Errorf("%.80s: %s, want %s; probes %.5q", line, summary(&v), want, s.probes)
 		}
 	}
@@ -261,7 +261,7 @@ func (s *stage) expect(cases ...string) {
 
 func (s *stage) expectProbes(line string, want ...string) {
 	s.t.Helper()
-	if s.review(line); !slices.Equal(s.probes, want) {
+	if s.evaluate(line); !slices.Equal(s.probes, want) {
 		s.t.Errorf("%s: probes %q, want %q", line, s.probes, want)
 	}
 }

@@ -41,8 +41,8 @@ func (t *Transaction) QueuedWide(spec *command.Spec, head [][]byte) {
 // Bytes returns the memory that the transaction holds.
 func (t *Transaction) Bytes() int { return t.writes.bytes() + bytesOf(t.changes) }
 
-// database returns the one that the next command will run in. Unless a SELECT
-// has been queued that is the client's, and so was the one of the writes so far.
+// database returns the database that the next command will run in, given the client's. The first
+// call also replaces homeDB by the client's number in the writes queued so far.
 func (t *Transaction) database(clients int) int {
 	if t.dbKnown {
 		return t.db
@@ -52,17 +52,17 @@ func (t *Transaction) database(clients int) int {
 	w.index.reset()
 	for i := range w.keys {
 		k := &w.keys[i]
-		k.settle(t.db)
-		k.likely.source.settle(t.db)
+		k.resolveDB(t.db)
+		k.likely.source.resolveDB(t.db)
 		if first := w.index.findOrAdd(k.id, i); int(first) != i {
-			w.keys[first].rewrite() // also written by naming the database
+			w.keys[first].markUnknown() // also written by naming the database
 		}
 	}
 	return t.db
 }
 
-// settle replaces homeDB by its number.
-func (p *place) settle(db int) {
+// resolveDB replaces homeDB by its number.
+func (p *dbKey) resolveDB(db int) {
 	if p.db == homeDB {
 		p.id, p.db = p.id.shifted(db-homeDB), db
 	}

@@ -1,6 +1,3 @@
-// Package rules decides what happens to a command that could stall Redis. It
-// does no I/O and reads no clock: the caller supplies the time, sends the
-// probes that an Evaluation asks for, and carries out each Verdict.
 package rules
 
 import (
@@ -29,7 +26,7 @@ const (
 	Refuse          // answer with Verdict.Refusal
 	Rewrite         // send it with Verdict.Edit applied
 	Paginate        // answer it from the cursor steps of Verdict.Page
-	Again           // send what came before it, then review it and the rest anew
+	Again           // send what came before it, then evaluate it and the rest anew
 )
 
 // String returns the action's name in lower case.
@@ -120,6 +117,6 @@ type Answer struct {
 }
 
 var (
-	passed      = &Verdict{}
-	reviewAgain = &Verdict{Action: Again}
+	passed        = &Verdict{}
+	evaluateAgain = &Verdict{Action: Again}
 )

@@ -26,7 +26,7 @@ const (
 	readingOptions                  // which follow its keys
 	matchingLimits                  // its keys, against the exemptions from its rule
 	measuringKeys
-	judgedAsUsual // few of its keys count
+	judgedAsUsual // its cost depends on only a few of its keys, so the usual rounds take over
 )
 
 // wideRequest is a watched command with too many keys to hold in parsed form.
@@ -38,7 +38,7 @@ type wideRequest struct {
 	at    cursor   // where the stage has got to
 	head  [][]byte // up to the list's first command.KeptKeys
 	tail  [][]byte // what follows the list, abridged
-	skip  int      // the index of the next word of the tail
+	skip  int      // index of the next word of the tail
 	first int      // the index of the first key that its cost depends on
 	argc  int
 
@@ -81,7 +81,7 @@ func (c *cursor) seek(index int) bool {
 }
 
 // AddWide takes a watched command of argc words, more than WideArgs, as the only
-// command of the review. head is its first words and is read only during the
+// command of the evaluation. head is its first words and is read only during the
 // call. raw is the whole request in RESP, and must stay as it is until Release.
 func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
 	list := spec.KeyList(head, argc)
@@ -90,7 +90,8 @@ func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []
 		return
 	}
 	w := &wideRequest{list: list, argc: argc, start: cursor{rest: raw[bytes.IndexByte(raw, '\n')+1:]}}
-	for w.at = w.start; w.at.index < list.First+command.KeptKeys; {
+	w.at = w.start
+	for w.at.index < list.First+command.KeptKeys {
 		w.head = append(w.head, w.at.next())
 	}
 	w.begin(matchingDenied)
@@ -99,7 +100,9 @@ func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []
 }
 
 func (w *wideRequest) begin(stage wideStage) {
-	w.stage, w.at, w.skip, w.lowest = stage, w.start, w.list.Last+1, allowance{limits: noLimits}
+	w.stage = stage
+	w.at, w.skip = w.start, w.list.Last+1
+	w.lowest = allowance{limits: noLimits}
 }
 
 // advanceWide does one round's work. It returns false if the rest is up to the usual rounds.
@@ -118,8 +121,8 @@ func (r *Evaluation) advanceWide() bool {
 			done = r.measureKeys(it)
 		}
 		if !done {
-			if len(r.wanted) == 0 { // an empty round would mean that the review is decided
-				r.wanted = append(r.wanted, question{ask: askNothing})
+			if len(r.wanted) == 0 { // an empty round would mean that the evaluation is decided
+				r.wanted = append(r.wanted, plannedProbe{kind: probeIdle})
 			}
 			return true
 		}
@@ -137,7 +140,8 @@ func (r *Evaluation) matchDenied(it *item) (done bool) {
 			return true
 		}
 	}
-	if w.begin(readingOptions); it.rule == nil {
+	w.begin(readingOptions)
+	if it.rule == nil {
 		r.pass(it)
 	}
 	return true
@@ -153,7 +157,8 @@ func (r *Evaluation) readOptions(it *item) (done bool) {
 			break
 		}
 		w.tail = append(w.tail, w.at.next())
-		if w.skip = w.at.index; it.spec.Surplus(w.list, w.tail) > 0 {
+		w.skip = w.at.index
+		if it.spec.Surplus(w.list, w.tail) > 0 {
 			return false // one long walk is enough for a round
 		}
 	}
@@ -163,7 +168,7 @@ func (r *Evaluation) readOptions(it *item) (done bool) {
 		r.pass(it)
 	case d.Last < len(w.head)-1:
 		w.stage = judgedAsUsual
-		r.screen(it, args)
+		r.precheck(it, args)
 	default:
 		w.begin(matchingLimits)
 		it.Extent, w.first = d.Extent, d.First
@@ -178,7 +183,7 @@ func (r *Evaluation) matchLimits(it *item) (done bool) {
 	}
 	it.limit = w.lowest
 	args := it.spec.Abridge(w.list, w.head, w.tail)
-	demandOf(it.spec, &r.judge.demand, args) // the Judge has served other reviews meanwhile
+	demandOf(it.spec, &r.judge.demand, args) // again, since other evaluations have overwritten it
 	if !r.decideByArguments(it, args, w.list.Last-w.first+1) {
 		w.begin(measuringKeys)
 	}
@@ -188,9 +193,9 @@ func (r *Evaluation) matchLimits(it *item) (done bool) {
 // matchKeys finds the lowest limits that a rule has for the keys from first to
 // last, and reports whether it has seen enough of them.
 func (r *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
-	w, u := r.wide, r.use(spec)
+	w, u := r.wide, r.keyAccess(spec)
 	floor := rule.allow(&u) // no key has less than a request without keys
-	if rule.exemptions.count == 0 || floor.isTotal() {
+	if rule.exemptions.count == 0 || floor.isUnlimited() {
 		w.lowest = floor
 		return true
 	}
@@ -200,11 +205,13 @@ func (r *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) 
 		}
 		index := w.at.index
 		word := w.at.next()
-		if index != first && (index < max(first, w.list.First) || (index-w.list.First)%w.list.Step != 0) {
+		isKey := index == first || index >= max(first, w.list.First) && (index-w.list.First)%w.list.Step == 0
+		if !isKey {
 			continue
 		}
 		u.key, u.hasKey = word, true
-		if w.lowest.lower(rule.allow(&u)); w.lowest.limits == floor.limits {
+		w.lowest.lower(rule.allow(&u))
+		if w.lowest.limits == floor.limits {
 			w.lowest = floor
 			break
 		}
@@ -213,7 +220,8 @@ func (r *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) 
 	return true
 }
 
-// appendIdleProbe appends the cheapest question there is, for a round that has none.
+// appendIdleProbe appends the cheapest probe there is, for a round that needs none but must not be
+// empty.
 func (w *wideRequest) appendIdleProbe(dst []byte) []byte {
 	return redcon.AppendBulk(append(dst, "*2\r\n$6\r\nEXISTS\r\n"...), w.head[w.list.First])
 }

@@ -17,8 +17,9 @@ const (
 	maxGroups      = 256       // in one round
 	maxGroupsBytes = 128 << 10 // of their keys, in one round
 	maxBatchKeys   = 1024
-	// A key is taken at its sampled memory unless that is more than this share of
-	// the limit. Over many keys, the errors of sampling cancel out.
+	// A key's content is checked only if its memory is more than 1/checkedShare of the limit.
+	// Smaller keys count at their sampled memory, since over many keys the errors of sampling
+	// cancel out.
 	checkedShare = 64
 )
 
@@ -69,7 +70,7 @@ func (r *Evaluation) wantGroups(it *item) (waiting bool) {
 	if it.Measure == command.Smallest {
 		groups = min(1+w.batches*w.batches, maxBatchKeys/groupKeys)
 	} else {
-		waiting = !r.isDenied(askExists, command.AnyType)
+		waiting = !r.isDenied(probeExists, command.AnyType)
 	}
 	for end := len(w.at.rest) - maxGroupsBytes; len(w.groups) < groups && len(w.at.rest) > end && w.at.index <= w.list.Last; {
 		from := w.at
@@ -77,7 +78,7 @@ func (r *Evaluation) wantGroups(it *item) (waiting bool) {
 			w.at.next()
 		}
 		if waiting {
-			r.wanted = append(r.wanted, question{target: int32(len(w.groups)), ask: askExists})
+			r.wanted = append(r.wanted, plannedProbe{target: int32(len(w.groups)), kind: probeExists})
 		}
 		w.groups = append(w.groups, keyGroup{encoded: from.rest[:len(from.rest)-len(w.at.rest)], count: w.at.index - from.index})
 	}
@@ -98,11 +99,11 @@ func (r *Evaluation) answerExists(g *keyGroup, a *Answer) {
 	case string(code) == "CROSSSLOT": // which the command will get too
 		r.pass(&r.items[0])
 	case resp.KindOfError(line).Unavailable():
-		r.noteDenial(askExists, command.AnyType)
+		r.noteDenial(probeExists, command.AnyType)
 	}
 }
 
-// takeBatch makes the next keys that may hold something the item's refs.
+// takeBatch adds the next batch of keys to the item's refs, leaving out those known to be missing.
 func (r *Evaluation) takeBatch(it *item) {
 	w := r.wide
 	for ; w.taken < len(w.groups) && len(r.refs)+groupKeys <= maxBatchKeys; w.taken++ {
@@ -111,13 +112,13 @@ func (r *Evaluation) takeBatch(it *item) {
 			continue
 		}
 		for keys := (cursor{rest: g.encoded}); len(keys.rest) > 0; {
-			if key := keys.next(); !g.missing || r.writes.driftOf(idOf(key, r.db)) != nil {
+			if key := keys.next(); !g.missing || r.writes.effectOn(idOf(key, r.db)) != nil {
 				r.addRef(it, key, true)
 			}
 		}
 	}
-	for i := range r.subjects {
-		r.subjects[i].forgetRecalled()
+	for i := range r.keys {
+		r.keys[i].dropCached()
 	}
 	it.end = int32(len(r.refs))
 }
@@ -126,11 +127,11 @@ func (r *Evaluation) takeBatch(it *item) {
 func (r *Evaluation) wantBatch(it *item) (waiting bool) {
 	it.cost.high = unbounded
 	for i := range r.refs {
-		if k := &r.refs[i]; r.needsProbes(it, k) && r.wantElementCount(it, k.subject) {
+		if k := &r.refs[i]; r.needsProbes(it, k) && r.wantElementCount(it, k.keyPos) {
 			waiting = true
 		}
 	}
-	if waiting || it.Weightless {
+	if waiting || it.IgnoresBytes {
 		return waiting
 	}
 	if total, _ := r.totalWithBatch(it); cost(&it.Extent, it.Type, total).low > it.limit.elements && it.Measure == command.Sum {
@@ -138,15 +139,15 @@ func (r *Evaluation) wantBatch(it *item) (waiting bool) {
 	}
 	for i := range r.refs {
 		k := &r.refs[i]
-		if !r.needsProbes(it, k) || r.subjects[k.subject].length <= 0 {
+		if !r.needsProbes(it, k) || r.keys[k.keyPos].length <= 0 {
 			continue
 		}
-		s := &r.subjects[k.subject]
+		s := &r.keys[k.keyPos]
 		switch {
-		case r.want(k.subject, askMemory):
+		case r.want(k.keyPos, probeMemory):
 			waiting = true
 		case s.memory > it.limit.bytes/checkedShare:
-			waiting = r.wantContent(it, k.subject) || waiting
+			waiting = r.wantContent(it, k.keyPos) || waiting
 		case s.memory >= 0:
 			s.content, s.confirmed = unbounded, true
 		}
@@ -192,14 +193,16 @@ func (r *Evaluation) addBatch(it *item) bool {
 		certain = total.high > 0
 	}
 	// After a failed probe the rest would most likely fail too, one by one.
-	if certain = certain || r.failures > 0 && total.high == unbounded; certain {
+	certain = certain || r.failures > 0 && total.high == unbounded
+	if certain {
 		r.decideWide(it)
 	}
 	return certain
 }
 
 func (r *Evaluation) decideWide(it *item) {
-	if it.cost = cost(&it.Extent, it.Type, r.wide.total); it.cost.exceeds(it.limit.limits) {
+	it.cost = cost(&it.Extent, it.Type, r.wide.total)
+	if it.cost.exceeds(it.limit.limits) {
 		r.decide(it, r.overLimit(it, r.wide.main))
 	} else {
 		r.pass(it)

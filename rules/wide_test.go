@@ -31,14 +31,14 @@ func TestWideRequests(t *testing.T) {
 		"refuse LMPOP 3000"+none+" lb LEFT COUNT 500", "pass LMPOP 3000"+none+" lb LEFT COUNT 5", "pass LMPOP 3001 lt"+none+" lb LEFT COUNT 500",
 		`log MIGRATE host 1 "" 0 1 KEYS`+none+" hb", "refuse SORT lb"+each(600, "GET #"),
 	)
-	if v := s.review("SUNION st" + none + " sb"); string(v.Findings[0].Key) != "sb" || v.Findings[0].Elements != 1000 {
+	if v := s.evaluate("SUNION st" + none + " sb"); string(v.Findings[0].Key) != "sb" || v.Findings[0].Elements != 1000 {
 		t.Errorf("findings %+v", v.Findings)
 	}
-	if v := s.review("DEL" + each(100_000, "k#")); !v.Renamed || len(v.Findings) > 0 || len(s.probes) > 0 {
+	if v := s.evaluate("DEL" + each(100_000, "k#")); !v.Renamed || len(v.Findings) > 0 || len(s.probes) > 0 {
 		t.Errorf("DEL: %s with %d findings after %d probes", summary(&v), len(v.Findings), len(s.probes))
 	}
 	for line, most := range map[string]int{"SUNION" + none: 100, "SINTER" + none: 40, "SUNION sb" + each(50_000, "k#"): 300} {
-		if s.review(line); len(s.probes) > most {
+		if s.evaluate(line); len(s.probes) > most {
 			t.Errorf("%.20s: %d probes", line, len(s.probes))
 		}
 	}
@@ -48,14 +48,14 @@ func TestWideRequests(t *testing.T) {
 		tx.Queued(command.Lookup(words(line)), words(line))
 	}
 	for key, want := range map[string]string{"sb": "pass", "new": "refuse", "s1": "refuse"} {
-		if got := summary(&s.reviewRun(&tx, []string{"SUNION" + none + " " + key})[0]); got != want {
+		if got := summary(&s.evaluateRun(&tx, []string{"SUNION" + none + " " + key})[0]); got != want {
 			t.Errorf("%s inside MULTI: %s", key, got)
 		}
 	}
 
 	s.configure(func(c *config.Config) { c.Rules.BigRead.Action = config.Paginate })
 	line := "XREAD STREAMS" + none + each(2999, "0")
-	if v := s.review(line); !reflect.DeepEqual(v.Edit.Apply(words(line))[:4], words("XREAD COUNT 200 STREAMS")) {
+	if v := s.evaluate(line); !reflect.DeepEqual(v.Edit.Apply(words(line))[:4], words("XREAD COUNT 200 STREAMS")) {
 		t.Errorf("XREAD: %s, %+v", summary(&v), v.Edit)
 	}
 	s.expect("pass " + line + " 0")
@@ -90,7 +90,7 @@ func TestWideVerdictsAreThoseOfTheWholeRequest(t *testing.T) {
 			keys[d.IntN(len(keys))] = form[1] + d.pick("", "1", "t")
 		}
 		line := form[0] + " " + strings.Join(keys, " ") + form[2]
-		got := s.review(line).Action
+		got := s.evaluate(line).Action
 		if want := s.judge.Explain(words(line), &s.client, s.now, s.send).Verdict.Action; got != want {
 			t.Errorf("seed %d: %.30s: %v, want %v", seed, line, got, want)
 		}
@@ -111,7 +111,7 @@ func wideRequest(before string, n int, after string) (head [][]byte, argc int, r
 	return args[:headWords], len(args), resp.AppendCommand(nil, args...)
 }
 
-func TestWideReviewStaysSmall(t *testing.T) {
+func TestWideEvaluationStaysSmall(t *testing.T) {
 	const n = 200_000
 	for name, exists := range map[string]string{"missing keys": ":0\r\n", "a key in each group": ":1\r\n"} {
 		head, argc, raw := wideRequest(fmt.Sprint("LMPOP ", n), n, "LEFT COUNT 999")

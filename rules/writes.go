@@ -13,7 +13,8 @@ const (
 	maxSourceBytes    = 128 << 10 // for the names of renamed and copied keys
 )
 
-// pendingWrites follows the writes that a probe cannot see, since it runs before them.
+// pendingWrites tracks the writes earlier in a run or a transaction. The probes run before them,
+// and so cannot see what they do.
 type pendingWrites struct {
 	// queued means inside MULTI, where there is no second look and the best estimate must do.
 	queued  bool
@@ -22,25 +23,27 @@ type pendingWrites struct {
 	index   keyIndex
 	members keyIndex // if queued, so that a member written twice counts once
 	copies  arena
-	// overflow has the queued keys that may have shrunk, and have no place in keys.
+	// overflow holds the keys that queued writes may have shrunk, and for which keys had no room.
 	overflow *keyFilter
 	// anyKey means that any key at all may have changed.
 	anyKey bool
 }
 
 type writtenKey struct {
-	place        // key is nil until another key needs it as a source
+	dbKey        // key is nil until another key needs it as a source
 	epoch uint64 // changes when the key loses members
-	drift
+	writeEffect
 }
 
-var unknownDrift = drift{outcome{unknown: true}, extremes{unknown: true}}
+var unknownEffect = writeEffect{outcome{unknown: true}, effectBounds{unknown: true}}
 
 func (w *pendingWrites) reset() {
 	w.index.reset()
 	w.members.reset()
 	w.copies.reset()
-	w.queued, w.earlier, w.keys, w.overflow, w.anyKey = false, nil, reuse(w.keys), nil, false
+	w.keys = reuse(w.keys)
+	w.earlier, w.overflow = nil, nil
+	w.queued, w.anyKey = false, false
 }
 
 func (w *pendingWrites) bytes() int {
@@ -51,16 +54,16 @@ func (w *pendingWrites) bytes() int {
 	return n
 }
 
-// driftOf returns what the writes do to a key, or nil if nothing. The result is valid until the next write.
-func (w *pendingWrites) driftOf(id keyID) *drift {
+// effectOn returns what the writes do to a key, or nil if nothing. The result is valid until the next write.
+func (w *pendingWrites) effectOn(id keyID) *writeEffect {
 	if w.anyKey || w.earlier != nil && w.earlier.anyKey {
-		return &unknownDrift
+		return &unknownEffect
 	}
 	if k := w.find(id); k != nil {
-		return &k.drift
+		return &k.writeEffect
 	}
 	if w.overflowed(id) {
-		return &unknownDrift
+		return &unknownEffect
 	}
 	return nil
 }
@@ -87,11 +90,11 @@ func (w *pendingWrites) open(id keyID, db int) *writtenKey {
 	if len(w.keys) == maxWrittenKeys {
 		return nil
 	}
-	k := writtenKey{place: place{id: id, db: db}}
+	k := writtenKey{dbKey: dbKey{id: id, db: db}}
 	if before := w.find(id); before != nil {
 		k = *before
 	} else if w.overflowed(id) {
-		k.drift = unknownDrift
+		k.writeEffect = unknownEffect
 	}
 	w.index.findOrAdd(id, len(w.keys))
 	w.keys = append(w.keys, k)
@@ -101,7 +104,7 @@ func (w *pendingWrites) open(id keyID, db int) *writtenKey {
 // loseTrack notes a write whose result is not followed.
 func (w *pendingWrites) loseTrack(id keyID) {
 	if i, ok := w.index.find(id); ok {
-		w.keys[i].rewrite()
+		w.keys[i].markUnknown()
 		return
 	}
 	if w.overflow == nil {
@@ -119,7 +122,7 @@ func (w *pendingWrites) record(spec *command.Spec, args [][]byte, db int, scratc
 	changes := spec.AppendChanges(scratch[:0], args)
 	for i := range changes {
 		c, target := &changes[i], db
-		if c.Kind == command.Upheaval {
+		if c.Kind == command.RewritesAll {
 			w.anyKey = true
 			continue
 		}
@@ -169,24 +172,26 @@ func (w *pendingWrites) apply(k *writtenKey, c *command.Change, t command.Type, 
 	case command.Copies, command.Fills, command.Merges:
 		w.takeFrom(k, c, args, db)
 	default:
-		k.rewrite()
+		k.markUnknown()
 	}
 	k.epoch++
 }
 
-// takeFrom applies a write that fills k from other keys. If it fails, k stays as it was.
+// takeFrom applies a write that fills k from other keys, such as RENAME or SUNIONSTORE. The bounds
+// also allow for the write failing, which leaves k as it was.
 func (w *pendingWrites) takeFrom(k *writtenKey, c *command.Change, args [][]byte, db int) {
 	result := outcome{replaced: true, unknown: true}
 	if c.Last-c.From >= maxOrigins {
 		k.replace(result)
-		k.rewrite()
+		k.markUnknown()
 		return
 	}
 	var added, bytes int64
 	for _, key := range args[c.From : c.Last+1] {
 		from, d := w.source(key, db)
 		if c.Kind != command.Merges {
-			if result = d.likely; !result.source.isSet() && !result.replaced {
+			result = d.likely
+			if !result.source.isSet() && !result.replaced {
 				result.source, result.unknown = from, result.unknown || !from.isSet()
 			}
 		}
@@ -202,9 +207,9 @@ func (w *pendingWrites) takeFrom(k *writtenKey, c *command.Change, args [][]byte
 }
 
 // source returns a key that a write takes from, with a copy of its name if there is room.
-func (w *pendingWrites) source(key []byte, db int) (place, drift) {
-	from, d := place{id: idOf(key, db), db: db}, drift{}
-	if found := w.driftOf(from.id); found != nil {
+func (w *pendingWrites) source(key []byte, db int) (dbKey, writeEffect) {
+	from, d := dbKey{id: idOf(key, db), db: db}, writeEffect{}
+	if found := w.effectOn(from.id); found != nil {
 		d = *found
 	}
 	i, isOpen := w.index.find(from.id)

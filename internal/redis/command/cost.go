@@ -63,7 +63,7 @@ const (
 	Span                       // the ranks from Start to Stop
 	Outside                    // what lies outside those ranks
 	Counted                    // what Demand.Probe, an O(log N) command, counts
-	Tried                      // what Demand.Probe returns when a count is appended to it
+	Stepped                    // what Demand.Probe returns when a count is appended to it
 	Repeated                   // Cap, unless the key is empty
 	Fixed                      // Cap, whatever the key holds
 	Sum                        // the keys' lengths added
@@ -73,28 +73,28 @@ const (
 
 // Extent is the part of a Demand that does not refer to the arguments.
 type Extent struct {
-	Start, Stop int64
-	Offset, Cap int64
-	MinIdle     int64 // a Tried range counts only the pending entries that are idle this long
-	Times       int64 // reply items for each element
-	Measure     Measure
-	Type        Type
-	Only        TypeSet // with AnyType: the types that it takes, or 0 for all
-	Weightless  bool    // its cost does not grow with the size of the elements
-	Sorts       bool    // it works through the whole key, whatever Cap says
-	LoadsSets   bool    // the same, but only if the key is a set
-	Detached    bool    // the key's length is no bound on it
-	Pending     bool    // it also works through a stream's pending entries and consumers
-	Paired      bool    // a RESP2 reply has two items for each element
+	Start, Stop     int64
+	Offset, Cap     int64
+	MinIdle         int64 // a Stepped range counts only the pending entries that are idle this long
+	Times           int64 // reply items for each element
+	Measure         Measure
+	Type            Type
+	Only            TypeSet // with AnyType: the types that it takes, or 0 for all
+	IgnoresBytes    bool    // its cost does not grow with the size of the elements
+	Sorts           bool    // it works through the whole key, whatever Cap says
+	LoadsSets       bool    // the same, but only if the key is a set
+	MayExceedLength bool    // the key's length is no bound on it
+	Pending         bool    // it also works through a stream's pending entries and consumers
+	Paired          bool    // a RESP2 reply has two items for each element
 }
 
 // Demand is what one request asks of Redis, free of the command's syntax.
 type Demand struct {
 	Extent
 	First, Last int      // the keys that it reads; First is 0 if none
-	Probe       [][]byte // for Counted and Tried; Probe[1] is the key
-	ProbeTail   [][]byte // what follows the count in a Tried probe
-	ProbeStart  int      // where a Tried probe has the start of its range, which its end follows
+	Probe       [][]byte // for Counted and Stepped; Probe[1] is the key
+	ProbeTail   [][]byte // what follows the count in a Stepped probe
+	ProbeStart  int      // where a Stepped probe has the start of its range, which its end follows
 	// CountAt is where a CursorStep's or StreamTail's count is. If HasCount is
 	// false, it is where COUNT and a number may be inserted.
 	CountAt  int

@@ -27,7 +27,7 @@ func anyArguments(*Demand, [][]byte) bool { return true }
 
 func whole(instead string, paging Paging) Cost {
 	return Cost{Bound: "the key's length", Instead: instead, Paging: paging, parse: func(d *Demand, _ [][]byte) bool {
-		d.Paired, d.Weightless = paging.Take == TakePairs, paging.Take == TakeFields
+		d.Paired, d.IgnoresBytes = paging.Take == TakePairs, paging.Take == TakeFields
 		return true
 	}}
 }
@@ -68,7 +68,7 @@ func scanStep(cursor int) Cost {
 		if cursor == 1 {
 			d.First, d.Measure = 0, Fixed
 		}
-		d.Weightless = true
+		d.IgnoresBytes = true
 		for i := cursor + 1; i < len(args); i++ {
 			switch {
 			case isAnyOption(args[i], "NOVALUES", "NOSCORES"):
@@ -98,7 +98,7 @@ func random(option string) Cost {
 		parse: func(d *Demand, args [][]byte) bool {
 			count, ok := intAt(args, 2)
 			d.Paired = len(args) == 4 && option != "" && IsOption(args[3], option)
-			d.Weightless = d.Type == VectorSet || (d.Type == Hash && !d.Paired)
+			d.IgnoresBytes = d.Type == VectorSet || (d.Type == Hash && !d.Paired)
 			if d.Cap = count; count < 0 {
 				d.Measure, d.Cap = Repeated, magnitude(count)
 			}
@@ -242,7 +242,7 @@ func areNumbers(args [][]byte) bool {
 var intersectionSize = Cost{
 	Bound: algebraBounds[Smallest] + ", even with LIMIT", Instead: "a cursor over the shortest key",
 	parse: func(d *Demand, args [][]byte) bool {
-		if d.Measure, d.Weightless = Smallest, true; d.Type == SortedSet {
+		if d.Measure, d.IgnoresBytes = Smallest, true; d.Type == SortedSet {
 			d.Type, d.Only = AnyType, anySet
 		}
 		if !d.setCountedKeys(args, 1) {

@@ -136,7 +136,7 @@ func streamRange(low, high int) Cost {
 	return Cost{Bound: "the entries in the range, up to COUNT", Instead: "COUNT to read it in pages",
 		parse: func(d *Demand, args [][]byte) bool {
 			if !coversAll(byLex, args[low], args[high]) {
-				d.setProbe(Tried, args[0], args[1], args[2], args[3], wordCount)
+				d.setProbe(Stepped, args[0], args[1], args[2], args[3], wordCount)
 			}
 			ok := d.setCountOptions(args, 4, "COUNT")
 			if string(args[2]) == string(args[3]) && isFullID(args[2]) {
@@ -166,14 +166,14 @@ var pendingRange = Cost{Bound: "the pending entries in the range, up to the coun
 		if d.Cap, ok = countAt(args, at); !ok || len(args) > at+2 {
 			return false
 		}
-		d.setProbe(Tried, args[:at]...)
+		d.setProbe(Stepped, args[:at]...)
 		d.ProbeTail = args[at+1:]
 		if at == 7 { // with IDLE, no count bounds how much of the list Redis walks
 			d.Probe = append(d.Probe[:3], args[5], args[6])
 			d.MinIdle, ok = intAt(args, 4)
 		}
 		d.ProbeStart = 3
-		d.Weightless, d.Detached = true, true // deleted entries stay pending
+		d.IgnoresBytes, d.MayExceedLength = true, true // deleted entries stay pending
 		return ok
 	},
 }
@@ -234,7 +234,7 @@ var arrayRange = Cost{Bound: "the indexes in the range, even on a missing key", 
 
 var arrayScan = Cost{Bound: "the elements in the range, up to LIMIT", Instead: "LIMIT to read it in pages",
 	parse: func(d *Demand, args [][]byte) bool {
-		d.setProbe(Tried, wordArScan, args[1], args[2], args[3], wordLimit)
+		d.setProbe(Stepped, wordArScan, args[1], args[2], args[3], wordLimit)
 		distance, ok := indexDistance(args)
 		ok = ok && len(args) <= 6 && d.setCountOptions(args, 4, "LIMIT")
 		d.Cap = min(d.Cap, distance)
@@ -244,7 +244,7 @@ var arrayScan = Cost{Bound: "the elements in the range, up to LIMIT", Instead: "
 
 var arraySearch = Cost{Bound: "the elements in the range", Instead: "narrower ranges",
 	parse: func(d *Demand, args [][]byte) bool {
-		d.setProbe(Tried, wordArScan, args[1], arrayBound(args[2]), arrayBound(args[3]), wordLimit)
+		d.setProbe(Stepped, wordArScan, args[1], arrayBound(args[2]), arrayBound(args[3]), wordLimit)
 		var ok bool
 		d.Cap, ok = indexDistance(d.Probe)
 		return ok
@@ -273,8 +273,8 @@ var arrayTail = Cost{Bound: "the count, up to the number of elements", Instead: 
 
 var vectorRange = Cost{Bound: "the members in the range, up to the count", Instead: "a count to read it in pages",
 	parse: func(d *Demand, args [][]byte) bool {
-		d.setProbe(Tried, args[:4]...)
-		d.Weightless = true
+		d.setProbe(Stepped, args[:4]...)
+		d.IgnoresBytes = true
 		count, ok := intAt(args, 4)
 		if ok && count >= 0 {
 			d.Cap = count
@@ -285,7 +285,7 @@ var vectorRange = Cost{Bound: "the members in the range, up to the count", Inste
 
 var similarity = Cost{Bound: "COUNT, up to the key's length", Instead: "a smaller COUNT",
 	parse: func(d *Demand, args [][]byte) (ok bool) {
-		d.Weightless = true
+		d.IgnoresBytes = true
 		for i := 4; i+1 < len(args); i++ {
 			if IsOption(args[i], "COUNT") {
 				d.Cap, ok = countAt(args, i+1)

@@ -5,16 +5,16 @@ type ChangeKind uint8
 
 // The kinds of change. Any write may fail, so each is what happens at most.
 const (
-	Adds     ChangeKind = iota // Count elements of Bytes in all, some of which may be there already
-	Removes                    // Count elements
-	Expires                    // sets a deadline, which may have passed
-	Deletes                    // the whole key
-	Sets                       // replaces it with a string of Bytes
-	Copies                     // replaces it with the key at From
-	Fills                      // as Copies, but only if the key is absent
-	Merges                     // replaces it with elements of the keys from From to Last
-	Rewrites                   // leaves it at any size
-	Upheaval                   // may rewrite every key
+	Adds        ChangeKind = iota // Count elements of Bytes in all, some of which may be there already
+	Removes                       // Count elements
+	Expires                       // sets a deadline, which may have passed
+	Deletes                       // the whole key
+	Sets                          // replaces it with a string of Bytes
+	Copies                        // replaces it with the key at From
+	Fills                         // as Copies, but only if the key is absent
+	Merges                        // replaces it with elements of the keys from From to Last
+	Rewrites                      // leaves it at any size
+	RewritesAll                   // may rewrite every key
 )
 
 // SameDB is Change.DB for a change in the client's own database.
@@ -23,7 +23,7 @@ const SameDB = -1
 // Change is what a write may do to one key.
 type Change struct {
 	Kind         ChangeKind
-	Key          int // index in args; 0 for Upheaval
+	Key          int // index in args; 0 for RewritesAll
 	From, Last   int // the keys that it takes from
 	DB           int // Key's database; the others are always in the client's
 	Count, Bytes int64
@@ -70,7 +70,7 @@ var (
 )
 
 func changesAnything(dst []Change, _ *Spec, _ [][]byte) []Change {
-	return append(dst, change(Upheaval, 0, 0))
+	return append(dst, change(RewritesAll, 0, 0))
 }
 
 // storesResult is for set algebra and ranges, whose sources follow the destination.

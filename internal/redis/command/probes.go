@@ -85,7 +85,7 @@ func CountPending(groups resp.Value) (n int64) {
 	return n
 }
 
-// ReadStep reads the reply to one step of a Tried range. It returns how many
+// ReadStep reads the reply to one step of a Stepped range. It returns how many
 // items it has, how many of them the command would return, and the position of
 // the last: an ID, an index or a member.
 func (e *Extent) ReadStep(reply []byte) (items, matches int64, last []byte) {
@@ -114,7 +114,7 @@ func child(list redcon.RESP, index int) (item redcon.RESP) {
 	return item
 }
 
-// StartAfter returns the start of what is left of a Tried range that has been
+// StartAfter returns the start of what is left of a Stepped range that has been
 // read up to last, or nil if nothing is.
 func (e *Extent) StartAfter(last, end []byte) []byte {
 	if e.Type != Array {

@@ -9,43 +9,45 @@ import (
 // maxOrigins is how many keys one key's elements are traced back to.
 const maxOrigins = 8
 
-// drift is what writes that have not run yet will do to a key.
-type drift struct {
-	likely outcome  // if every write succeeds
-	bounds extremes // whichever of them fail
+// writeEffect is what the writes earlier in a run or a transaction will do to a key. They have not
+// run yet, so no probe can see it.
+type writeEffect struct {
+	likely outcome      // if every write succeeds
+	bounds effectBounds // whichever of them fail
 }
 
-// outcome describes a key as what a probe finds, or nothing once it is
-// replaced, with elements added and removed.
+// outcome describes a key after writes that all succeed: what a probe finds now, or nothing if it
+// is replaced, plus what they add and minus what they remove.
 type outcome struct {
 	// At most this much is added. Members may be there already.
 	added, bytes int64
 	// It ends up with at least this much, whatever it held before.
 	least, leastBytes int64
 	removed           int64
-	source            place        // the key to probe after a RENAME or COPY; source.key is nil for the key itself
+	source            dbKey        // the key to probe after a RENAME or COPY; source.key is nil for the key itself
 	typ               command.Type // as the writes imply
 	replaced, unknown bool
 }
 
-// extremes bound a key by what probes find in it and in its origins.
-type extremes struct {
+// effectBounds limit how far writes can change a key, whichever of them fail.
+type effectBounds struct {
 	added, bytes, removed int64
-	origins               []place // keys whose elements may end up in it; shared, so never changed in place
+	origins               []dbKey // keys whose elements may end up in it; shared, so never changed in place
 	mayVanish, unknown    bool
 }
 
-// place is a key in a database.
-type place struct {
+// dbKey is a key in a database.
+type dbKey struct {
 	key []byte
 	id  keyID
 	db  int
 }
 
-func (p place) isSet() bool { return p.key != nil }
+func (p dbKey) isSet() bool { return p.key != nil }
 
-// add applies an Adds, of which only elements and bytes may be new.
-func (d *drift) add(c *command.Change, t command.Type, elements, bytes int64) {
+// add applies a change of kind Adds. elements and bytes are the part of it that earlier writes
+// have not added already.
+func (d *writeEffect) add(c *command.Change, t command.Type, elements, bytes int64) {
 	o := &d.likely
 	o.added, o.bytes = add(o.added, elements), add(o.bytes, bytes)
 	d.bounds.added, d.bounds.bytes = add(d.bounds.added, c.Count), add(d.bounds.bytes, c.Bytes)
@@ -59,25 +61,26 @@ func (d *drift) add(c *command.Change, t command.Type, elements, bytes int64) {
 	}
 }
 
-func (d *drift) remove(elements int64) {
+func (d *writeEffect) remove(elements int64) {
 	o := &d.likely
-	o.removed, o.least, o.leastBytes = add(o.removed, elements), max(o.least-elements, 0), 0
+	o.removed = add(o.removed, elements)
+	o.least, o.leastBytes = max(o.least-elements, 0), 0
 	d.bounds.removed = add(d.bounds.removed, elements)
 }
 
-func (d *drift) replace(with outcome) { d.likely, d.bounds.mayVanish = with, true }
+func (d *writeEffect) replace(with outcome) { d.likely, d.bounds.mayVanish = with, true }
 
-func (d *drift) rewrite() { d.likely.unknown, d.bounds.unknown = true, true }
+func (d *writeEffect) markUnknown() { d.likely.unknown, d.bounds.unknown = true, true }
 
 // onlyGrows reports whether every element that a probe finds will still be there.
-func (d *drift) onlyGrows() bool {
+func (d *writeEffect) onlyGrows() bool {
 	return d.bounds.removed == 0 && !d.bounds.mayVanish && !d.bounds.unknown
 }
 
 // addOrigin notes that the elements of another key may end up in this one.
-func (x *extremes) addOrigin(p place, own keyID) {
+func (x *effectBounds) addOrigin(p dbKey, own keyID) {
 	switch {
-	case p.id == own || slices.ContainsFunc(x.origins, func(o place) bool { return o.id == p.id }):
+	case p.id == own || slices.ContainsFunc(x.origins, func(o dbKey) bool { return o.id == p.id }):
 	case len(x.origins) == maxOrigins || !p.isSet():
 		x.unknown = true
 	default:
@@ -97,8 +100,8 @@ func (o *outcome) estimate(s size) size {
 	return o.atLeast(grown)
 }
 
-// guess is estimate for members that may have been written before, as in a
-// pipeline that repeats itself: none counts as new unless it must be.
+// guess is like estimate, but assumes that the members written are there already, as in a pipeline
+// that repeats itself.
 func (o *outcome) guess(s size) size {
 	if o.replaced {
 		s = size{}
@@ -118,11 +121,12 @@ func (o *outcome) atLeast(s size) size {
 
 func (o *outcome) isString() bool { return o.replaced && o.typ == command.String }
 
-// apply bounds a key that was probed at s, if its origins hold no more than inflow.
-func (x *extremes) apply(s, inflow size) size {
+// apply bounds a key that was probed at size s, given that writes copy at most copiedIn into it
+// from other keys.
+func (x *effectBounds) apply(s, copiedIn size) size {
 	low := max(s.low-x.removed, 0)
 	if x.mayVanish {
 		low = 0
 	}
-	return size{low: low, high: add(add(s.high, inflow.high), x.added), highBytes: add(add(s.highBytes, inflow.highBytes), x.bytes)}
+	return size{low: low, high: add(add(s.high, copiedIn.high), x.added), highBytes: add(add(s.highBytes, copiedIn.highBytes), x.bytes)}
 }
