@@ -67,7 +67,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	code := exitFailure
 	if exit, ok := errors.AsType[listing.ExitError](err); ok {
-		if code = exit.Code; exit.Err == nil {
+		code = exit.Code
+		if exit.Err == nil {
 			return code
 		}
 	}

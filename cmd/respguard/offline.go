@@ -63,8 +63,8 @@ func (f *serverFlags) add(cmd *cobra.Command, dbUsage string) {
 	flags.StringVar(&f.tls.ServerName, "tls-server-name", "", "`name` to expect in the server's certificate")
 }
 
-// point makes addr the upstream of cfg.
-func (f *serverFlags) point(cmd *cobra.Command, cfg *config.Config, addr string) (err error) {
+// setUpstream makes addr the upstream of cfg.
+func (f *serverFlags) setUpstream(cmd *cobra.Command, cfg *config.Config, addr string) (err error) {
 	if cfg.Upstream, err = address.Parse(addr); err != nil {
 		return listing.ExitError{Code: exitUsage, Err: fmt.Errorf("ADDR: %w", err)}
 	}

@@ -56,7 +56,7 @@ func (p *purgeCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.server.point(cmd, cfg, args[0]); err != nil {
+	if err := p.server.setUpstream(cmd, cfg, args[0]); err != nil {
 		return err
 	}
 	targets, err := p.targets(cmd, cfg.Upstream.DB, args[1:])

@@ -44,7 +44,8 @@ FILE is - for standard input. Several files, such as a Cluster's, make one repor
 				}
 			}
 			r := collector.Report()
-			r.Source, r.BytesMeasure, r.Notes = inputName(strings.Join(paths, ", ")), rdb.BytesMeasure, append(r.Notes, notes...)
+			r.Source, r.BytesMeasure = inputName(strings.Join(paths, ", ")), rdb.BytesMeasure
+			r.Notes = append(r.Notes, notes...)
 			return output.finish(cmd, r, err)
 		},
 	}

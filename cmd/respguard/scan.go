@@ -34,7 +34,7 @@ not in it is taken from ` + passwordVariable + `.`,
 			if err != nil {
 				return err
 			}
-			if err := server.point(cmd, cfg, args[0]); err != nil {
+			if err := server.setUpstream(cmd, cfg, args[0]); err != nil {
 				return err
 			}
 			servers, err := connect(cmd.Context(), cfg)
@@ -56,7 +56,8 @@ not in it is taken from ` + passwordVariable + `.`,
 			notes, err := servers.Scan(cmd.Context(), options, collector)
 
 			r := collector.Report()
-			r.Source, r.BytesMeasure, r.Notes = cfg.Upstream.String(), keyspace.BytesMeasure, append(r.Notes, notes...)
+			r.Source, r.BytesMeasure = cfg.Upstream.String(), keyspace.BytesMeasure
+			r.Notes = append(r.Notes, notes...)
 			return output.finish(cmd, r, err)
 		},
 	}

@@ -14,21 +14,23 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
-// forgetAfter is how long a silent sentinel's opinion outweighs a majority with
-// a lower epoch, which is what setting the sentinels up anew leaves behind.
+// forgetAfter is how long the last answer of a silent sentinel can win over a majority with a
+// lower epoch. Epochs start again when sentinels are set up anew, so an old answer must not win
+// for ever.
 const forgetAfter = 10 * time.Second
 
-// ballot holds the last word of each sentinel.
+// ballot holds the latest answer of each sentinel.
 type ballot []vote
 
 type vote struct {
-	opinion           // primary and epoch outlast an error
-	heardAt time.Time // when it last named a primary
-	// changedAt is when it changed its mind. That decides between sentinels that hide their epoch.
+	sentinelAnswer           // primary and epoch outlast an error
+	heardAt        time.Time // when it last named a primary
+	// changedAt is when it last named another primary. That breaks ties between sentinels that do
+	// not give their epoch.
 	changedAt time.Time
 }
 
-func (b ballot) record(sentinel int, o opinion, now time.Time) {
+func (b ballot) record(sentinel int, o sentinelAnswer, now time.Time) {
 	v := &b[sentinel]
 	if o.err != nil {
 		v.err = o.err
@@ -37,7 +39,7 @@ func (b ballot) record(sentinel int, o opinion, now time.Time) {
 	if !v.heardAt.IsZero() && v.primary != o.primary {
 		v.changedAt = now
 	}
-	v.opinion, v.heardAt = o, now
+	v.sentinelAnswer, v.heardAt = o, now
 }
 
 // winner returns the primary of the latest failover that any sentinel knows of.
@@ -52,7 +54,8 @@ func (b ballot) winner(now time.Time) (Node, error) {
 	var best *vote
 	for i := range b {
 		v := &b[i]
-		if v.heardAt.IsZero() || v.err != nil && majorityAnswers && now.Sub(v.heardAt) > forgetAfter {
+		isStale := v.err != nil && majorityAnswers && now.Sub(v.heardAt) > forgetAfter
+		if v.heardAt.IsZero() || isStale {
 			continue
 		}
 		if best == nil || v.epoch > best.epoch || v.epoch == best.epoch && v.changedAt.After(best.changedAt) {
@@ -65,8 +68,8 @@ func (b ballot) winner(now time.Time) (Node, error) {
 	return best.primary, nil
 }
 
-// settled reports whether enough has been heard to act on: a majority has named
-// a primary, or every sentinel has had its say.
+// settled reports whether there are enough answers to act on: a majority has named a primary, or
+// every sentinel has answered or failed.
 func (b ballot) settled() bool {
 	named, failed := 0, 0
 	for _, v := range b {
@@ -81,7 +84,7 @@ func (b ballot) settled() bool {
 
 var errNoPrimary = errors.New("no sentinel names the primary")
 
-// election gathers the opinions of all sentinels as they come.
+// election gathers the answers of all sentinels as they come.
 type election struct {
 	watches []*sentinelWatch
 	news    signal
@@ -101,7 +104,7 @@ func startElection(ctx context.Context, e *Endpoint, log *zap.Logger) *election 
 		}
 		el.watches = append(el.watches, watch)
 		el.running.Go(func() {
-			watch.run(ctx, func(o opinion) {
+			watch.run(ctx, func(o sentinelAnswer) {
 				el.mu.Lock()
 				defer el.mu.Unlock()
 				el.ballot.record(i, o, time.Now())
@@ -118,10 +121,10 @@ func (el *election) snapshot() ballot {
 	return slices.Clone(el.ballot)
 }
 
-// settle waits for the first result. One sentinel alone may have missed a
-// failover, so the others get a moment to speak too, though not a whole timeout.
+// settle waits for the first usable result. One sentinel alone may have missed a failover, so the
+// others get a short time to answer too.
 func (el *election) settle(ctx context.Context) {
-	const patience = 250 * time.Millisecond
+	const waitForOthers = 250 * time.Millisecond
 	var deadline <-chan time.Time
 	for {
 		b := el.snapshot()
@@ -129,7 +132,7 @@ func (el *election) settle(ctx context.Context) {
 			return
 		}
 		if _, err := b.winner(time.Now()); err == nil && deadline == nil {
-			deadline = time.After(patience)
+			deadline = time.After(waitForOthers)
 		}
 		select {
 		case <-el.news:
@@ -161,8 +164,8 @@ func (e *Endpoint) confirm(ctx context.Context, node Node) (replicas []Node, err
 type sentinelFollower struct {
 	*Tracker
 	backoff     Backoff
-	trouble     trouble
-	toldOfLogin bool
+	failures    failureLog
+	loginLogged bool
 }
 
 func (t *Tracker) followSentinels(ctx context.Context) {
@@ -176,7 +179,7 @@ func (t *Tracker) followSentinels(ctx context.Context) {
 		}
 	})
 	el.settle(ctx)
-	f := sentinelFollower{Tracker: t, trouble: trouble{log: t.log}}
+	f := sentinelFollower{Tracker: t, failures: failureLog{log: t.log}}
 	for Sleep(ctx, f.follow(ctx, el.snapshot()), el.news) {
 	}
 }
@@ -198,18 +201,18 @@ func (f *sentinelFollower) follow(ctx context.Context, b ballot) time.Duration {
 	case ctx.Err() != nil:
 		return 0
 	case resp.KindOf(err).Rejected():
-		if !f.toldOfLogin {
-			f.toldOfLogin = true
+		if !f.loginLogged {
+			f.loginLogged = true
 			f.log.Warn("cannot log in to confirm the primary's role, so the sentinels are taken at their word; "+
 				"put a login in the upstream address", zap.Error(err))
 		}
 	case err != nil:
 		f.readiness.explain(err)
-		f.trouble.report("the primary is unconfirmed, and commands are held", err)
+		f.failures.report("the primary is unconfirmed, and commands are held", err)
 		return f.backoff.Next()
 	}
 	f.backoff.Reset()
-	f.trouble = trouble{log: f.log}
+	f.failures = failureLog{log: f.log}
 	f.publish(&Map{Known: true, Nodes: []Node{primary}})
 	f.log.Info("following the sentinels' primary", zap.String("primary", primary.Addr))
 	return onRefreshOnly

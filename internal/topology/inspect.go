@@ -67,7 +67,7 @@ func clusterDenied(node Node, cause error) error {
 		"password that may run CLUSTER SLOTS in the upstream address, as in redis://user:password@%s", node.Addr, node.Addr)}
 }
 
-// explained replaces the text of an error reply that would only mislead.
+// explained gives an error a clearer text than the server's, and still unwraps to the original.
 type explained struct {
 	cause error
 	text  string

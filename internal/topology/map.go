@@ -14,14 +14,14 @@ type Map struct {
 	// Known is false while nothing may be sent: until the upstream has answered
 	// once, and on Sentinel while a newly announced primary is unconfirmed.
 	Known bool
-	// Silent says, of an upstream that has not answered once, that it accepts connections.
+	// Silent is set while the upstream accepts connections but has never answered.
 	Silent  bool
 	Cluster bool
 	// Nodes are the primaries, ordered by their lowest slot. A known map has at
 	// least one, and exactly one unless Cluster is set.
 	Nodes []Node
-	// Keyless is the index in Nodes for what any node can do, such as a login: the
-	// first primary that is not known to have fallen silent.
+	// Keyless is the index in Nodes of the node for work that any node can do, such as a login. It
+	// is the first primary that has not stopped answering.
 	Keyless int
 	// Problem says why the upstream cannot be served as it is configured.
 	// Clients get its text, which is one line.

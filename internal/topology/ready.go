@@ -70,7 +70,9 @@ func (t *Tracker) pingAny(nodes []Node) error {
 		if len(untried) > 0 {
 			node := nodes[untried[0]]
 			go func() { results <- t.ping(ctx, node) }()
-			waiting, untried, stagger = waiting+1, untried[1:], time.After(readyStagger)
+			waiting++
+			untried = untried[1:]
+			stagger = time.After(readyStagger)
 		}
 		select {
 		case err = <-results:

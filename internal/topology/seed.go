@@ -40,14 +40,14 @@ func inspect(ctx context.Context, client *redis.Client, seed Node) (found inspec
 // seedFollower follows an upstream that is given as one server's address.
 type seedFollower struct {
 	*Tracker
-	backoff Backoff
-	trouble trouble
-	// toldOfLogin is set once it has been logged that the proxy cannot log in.
-	toldOfLogin bool
+	backoff  Backoff
+	failures failureLog
+	// loginLogged is set once it has been logged that the proxy cannot log in.
+	loginLogged bool
 }
 
 func (t *Tracker) followSeed(ctx context.Context) {
-	f := seedFollower{Tracker: t, trouble: trouble{log: t.log.With(zap.Stringer("upstream", t.endpoint.Address))}}
+	f := seedFollower{Tracker: t, failures: failureLog{log: t.log.With(zap.Stringer("upstream", t.endpoint.Address))}}
 	for t.refresh.pause(ctx, f.look(ctx)) {
 	}
 }
@@ -66,14 +66,14 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 		return 0
 	case err != nil && (!resp.IsReply(err) || found.mode == modeCluster && !resp.KindOf(err).Rejected()):
 		f.reportedMode.Store(nil) // what comes up next may be another kind of server
-		f.trouble.report("the upstream does not answer", err)
+		f.failures.report("the upstream does not answer", err)
 		f.readiness.explain(fmt.Errorf("%s: %w", seed.Addr, err))
 		if current := f.Current(); current.Known && !current.Cluster && current.Problem == nil {
 			return onRefreshOnly
 		}
 		return f.backoff.Next()
 	}
-	f.trouble.over("the upstream answers")
+	f.failures.recovered("the upstream answers")
 	f.backoff.Reset()
 	if reported := f.reportedMode.Load(); reported != nil && found.mode == "" {
 		found.mode = *reported
@@ -89,7 +89,7 @@ func (f *seedFollower) look(ctx context.Context) time.Duration {
 	case found.mode == modeSentinel:
 		next.Problem = sentinelAsServer(seed, found.masterName)
 	case resp.KindOf(err).Rejected():
-		f.tellOfLogin(err)
+		f.logLoginFailure(err)
 	}
 	changed := f.publish(next)
 	if next.Problem == nil {
@@ -119,23 +119,24 @@ func (f *seedFollower) visitSeed(ctx context.Context, ask func(context.Context, 
 		f.publish(&Map{Silent: true, Nodes: []Node{seed}})
 		err = <-visited
 	}
-	// After an answer it stays set until the caller publishes the first known map, or clients would give up just before.
+	// After an answer Silent stays set until the caller publishes the first known map.
+	// Clearing it here would make the waiting clients give up a moment too soon.
 	netErr, isNetErr := errors.AsType[net.Error](err)
 	heldOpen := err == nil || resp.IsReply(err) || isNetErr && netErr.Timeout()
 	f.publish(&Map{Silent: wasAccepted && heldOpen, Nodes: []Node{seed}})
 	return err
 }
 
-func (f *seedFollower) tellOfLogin(err error) {
+func (f *seedFollower) logLoginFailure(err error) {
 	switch {
-	case f.toldOfLogin:
+	case f.loginLogged:
 	case f.endpoint.Address.Password == "":
 		f.log.Info("the upstream needs a password and its address holds none, so it is taken for a standalone server; " +
 			"a Cluster needs a login in the address, as in redis://user:password@host:port")
 	default:
 		f.log.Error("the upstream rejects the login in its address, so it is taken for a standalone server", zap.Error(err))
 	}
-	f.toldOfLogin = true
+	f.loginLogged = true
 }
 
 // followCluster returns when ctx ends or the Cluster is gone.
@@ -149,9 +150,9 @@ func (f *seedFollower) followCluster(ctx context.Context, first *clusterView) {
 			return
 		}
 		if err != nil {
-			f.trouble.report("no node of the Cluster gives its slots; the last map stays in force", err)
+			f.failures.report("no node of the Cluster gives its slots; the last map stays in force", err)
 		} else {
-			f.trouble.over("the Cluster answers")
+			f.failures.recovered("the Cluster answers")
 			if err := commands.update(ctx, f.endpoint, surveyor.view.source); err != nil && ctx.Err() == nil {
 				f.log.Warn("cannot read COMMAND, so commands that respguard does not know may take a redirect", zap.Error(err))
 			}
@@ -160,7 +161,7 @@ func (f *seedFollower) followCluster(ctx context.Context, first *clusterView) {
 		f.publishCluster(surveyor.view, keyless, commands.table)
 		wait := jitter(pollInterval)
 		if inDoubt {
-			wait = surveyPatience
+			wait = slowNodeWait
 		}
 		if !f.refresh.pause(ctx, wait) {
 			return

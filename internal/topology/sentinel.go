@@ -14,15 +14,15 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
-// opinion is one sentinel's answer to where the primary is.
-type opinion struct {
+// sentinelAnswer is one sentinel's answer to where the primary is.
+type sentinelAnswer struct {
 	primary Node
 	epoch   uint64 // of the failover that chose it
 	err     error
 }
 
-// askOpinion asks one sentinel about the master called name.
-func askOpinion(ctx context.Context, client *redis.Client, name string) opinion {
+// askSentinel asks one sentinel about the master called name.
+func askSentinel(ctx context.Context, client *redis.Client, name string) sentinelAnswer {
 	pipe := client.Pipeline()
 	// While it leads a failover, a sentinel has the new address only in its reply to
 	// GET-MASTER-ADDR-BY-NAME. Asked last, that is never older than the epoch.
@@ -33,7 +33,7 @@ func askOpinion(ctx context.Context, client *redis.Client, name string) opinion 
 	switch {
 	case host != "":
 		epoch, _ := strconv.ParseUint(field[string](master.Val(), "config-epoch"), 10, 64)
-		return opinion{primary: tcpNode(host, port), epoch: epoch}
+		return sentinelAnswer{primary: tcpNode(host, port), epoch: epoch}
 	case errors.Is(addr.Err(), redis.Nil) || err == nil:
 		err = fmt.Errorf("it watches no master named %q", name)
 		if other := askMasterName(ctx, client); other != "" {
@@ -44,7 +44,7 @@ func askOpinion(ctx context.Context, client *redis.Client, name string) opinion 
 	case resp.KindOf(err).Rejected():
 		err = fmt.Errorf("%w (the login for sentinels is set by sentinel.username and sentinel.password)", err)
 	}
-	return opinion{err: err}
+	return sentinelAnswer{err: err}
 }
 
 // sentinelWatch keeps up with one sentinel, on its own so that a frozen
@@ -57,21 +57,21 @@ type sentinelWatch struct {
 	log      *zap.Logger
 }
 
-// run calls tell with each opinion until ctx ends.
-func (w *sentinelWatch) run(ctx context.Context, tell func(opinion)) {
+// run calls tell with each answer until ctx ends.
+func (w *sentinelWatch) run(ctx context.Context, tell func(sentinelAnswer)) {
 	var backoff Backoff
-	trouble := trouble{log: w.log}
+	failures := failureLog{log: w.log}
 	for {
-		err := w.poll(ctx, func(o opinion) {
+		err := w.poll(ctx, func(o sentinelAnswer) {
 			backoff.Reset()
-			trouble.over("a sentinel names the primary again")
+			failures.recovered("a sentinel names the primary again")
 			tell(o)
 		})
 		if ctx.Err() != nil {
 			return
 		}
-		trouble.report("a sentinel does not name the primary", err)
-		tell(opinion{err: fmt.Errorf("sentinel %s: %w", w.node.Addr, err)})
+		failures.report("a sentinel does not name the primary", err)
+		tell(sentinelAnswer{err: fmt.Errorf("sentinel %s: %w", w.node.Addr, err)})
 		if !w.askNow.pause(ctx, backoff.Next()) {
 			return
 		}
@@ -79,7 +79,7 @@ func (w *sentinelWatch) run(ctx context.Context, tell func(opinion)) {
 }
 
 // poll connects, and asks at each announcement and at intervals, until that fails.
-func (w *sentinelWatch) poll(ctx context.Context, tell func(opinion)) error {
+func (w *sentinelWatch) poll(ctx context.Context, tell func(sentinelAnswer)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	client := w.endpoint.client(w.node)
 	var listener sync.WaitGroup
@@ -87,7 +87,7 @@ func (w *sentinelWatch) poll(ctx context.Context, tell func(opinion)) error {
 	defer closeWith(ctx, client)()
 	defer cancel()
 	for listening := false; ; listening = true {
-		o := askOpinion(ctx, client, w.name)
+		o := askSentinel(ctx, client, w.name)
 		if o.err != nil {
 			return o.err
 		}
@@ -101,7 +101,8 @@ func (w *sentinelWatch) poll(ctx context.Context, tell func(opinion)) error {
 	}
 }
 
-// listen turns announcements into questions, whose answers carry an epoch.
+// listen subscribes to a sentinel's announcements, and has poll ask again after each. An
+// announcement itself is not enough, since it has no epoch.
 func (w *sentinelWatch) listen(ctx context.Context, client *redis.Client) {
 	events := client.Subscribe(ctx)
 	defer func() { _ = events.Close() }()

@@ -10,9 +10,9 @@ import (
 )
 
 func TestBallot(t *testing.T) {
-	old, promoted, down := Node{Addr: "old"}, Node{Addr: "promoted"}, opinion{err: errors.New("down")}
+	old, promoted, down := Node{Addr: "old"}, Node{Addr: "promoted"}, sentinelAnswer{err: errors.New("down")}
 	b, now := make(ballot, 3), time.Now()
-	step := func(why string, sentinel int, o opinion, want Node) {
+	step := func(why string, sentinel int, o sentinelAnswer, want Node) {
 		t.Helper()
 		now = now.Add(time.Second)
 		b.record(sentinel, o, now)
@@ -21,15 +21,15 @@ func TestBallot(t *testing.T) {
 		}
 	}
 	step("nobody knows", 0, down, Node{})
-	step("one is enough", 1, opinion{primary: old, epoch: 4}, old)
-	step("a higher epoch wins", 0, opinion{primary: promoted, epoch: 5}, promoted)
-	step("even against a majority", 2, opinion{primary: old, epoch: 4}, promoted)
+	step("one is enough", 1, sentinelAnswer{primary: old, epoch: 4}, old)
+	step("a higher epoch wins", 0, sentinelAnswer{primary: promoted, epoch: 5}, promoted)
+	step("even against a majority", 2, sentinelAnswer{primary: old, epoch: 4}, promoted)
 	step("and when its sentinel dies", 0, down, promoted)
 	step("and another", 1, down, promoted)
 	now = now.Add(forgetAfter)
-	step("for as long as only a minority answers", 2, opinion{primary: old, epoch: 4}, promoted)
-	step("a majority that insists is believed", 1, opinion{primary: old, epoch: 4}, old)
-	step("at one epoch, the latest change wins", 2, opinion{primary: promoted, epoch: 4}, promoted)
+	step("for as long as only a minority answers", 2, sentinelAnswer{primary: old, epoch: 4}, promoted)
+	step("a majority that insists is believed", 1, sentinelAnswer{primary: old, epoch: 4}, old)
+	step("at one epoch, the latest change wins", 2, sentinelAnswer{primary: promoted, epoch: 4}, promoted)
 }
 
 func TestSentinelsChoiceIsConfirmed(t *testing.T) {

@@ -17,14 +17,15 @@ import (
 const (
 	// surveySize is how many nodes are asked at once.
 	surveySize = 3
-	// surveyPatience is how long a slow node is waited for: before others are
+	// slowNodeWait is how long a slow node is waited for: before others are
 	// asked too, or after another has answered.
-	surveyPatience = 100 * time.Millisecond
-	// silentAfter is how long a node may leave questions unanswered and still take commands without keys.
+	slowNodeWait = 100 * time.Millisecond
+	// silentAfter is how long a node may leave questions unanswered before commands without keys
+	// go to another.
 	silentAfter = 500 * time.Millisecond
-	// regressAfter is how long the nodes must insist on a view older than the one
-	// in force before it is believed. Gossip catches up well within it.
-	regressAfter = 10 * time.Second
+	// acceptOlderAfter is how long the nodes must keep giving a view older than the one in force
+	// before it is accepted. Gossip catches up well within it.
+	acceptOlderAfter = 10 * time.Second
 )
 
 // errNotCluster means that no node of the Cluster answers, and that the seed
@@ -37,11 +38,11 @@ type surveyor struct {
 	view        *clusterView
 	confirmedAt time.Time // when a node last gave a view at least as new
 
-	mu   sync.Mutex
-	idle map[Node]*redis.Client // connections kept between surveys
-	busy map[Node]*redis.Client // nodes that have yet to answer; they are not asked again
-	owes map[Node]time.Time     // when each node was first asked since its last answer
-	asks sync.WaitGroup
+	mu              sync.Mutex
+	idle            map[Node]*redis.Client // connections kept between surveys
+	busy            map[Node]*redis.Client // nodes that have yet to answer; they are not asked again
+	unansweredSince map[Node]time.Time     // when each node was first asked since its last answer
+	asks            sync.WaitGroup
 }
 
 type surveyAnswer struct {
@@ -53,7 +54,7 @@ type surveyAnswer struct {
 func newSurveyor(endpoint *Endpoint, first *clusterView) *surveyor {
 	return &surveyor{
 		endpoint: endpoint, view: first, confirmedAt: time.Now(),
-		idle: map[Node]*redis.Client{}, busy: map[Node]*redis.Client{}, owes: map[Node]time.Time{},
+		idle: map[Node]*redis.Client{}, busy: map[Node]*redis.Client{}, unansweredSince: map[Node]time.Time{},
 	}
 }
 
@@ -71,8 +72,8 @@ func (s *surveyor) survey(ctx context.Context) error {
 		}
 	}
 	askMore(surveySize)
-	patience := time.NewTimer(surveyPatience)
-	defer patience.Stop()
+	timer := time.NewTimer(slowNodeWait)
+	defer timer.Stop()
 
 	var newest *clusterView
 	var seed surveyAnswer
@@ -92,17 +93,17 @@ func (s *surveyor) survey(ctx context.Context) error {
 				askMore(1)
 			case newest == nil:
 				newest = answer.view
-				patience.Reset(surveyPatience)
+				timer.Reset(slowNodeWait)
 			case answer.view.progress > newest.progress:
 				newest = answer.view
 			}
-		case <-patience.C:
+		case <-timer.C:
 			if newest != nil {
 				waiting = 0
 				break
 			}
 			askMore(surveySize)
-			patience.Reset(surveyPatience)
+			timer.Reset(slowNodeWait)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -110,7 +111,7 @@ func (s *surveyor) survey(ctx context.Context) error {
 
 	switch {
 	case newest != nil:
-		if newest.progress >= s.view.progress || time.Since(s.confirmedAt) > regressAfter {
+		if newest.progress >= s.view.progress || time.Since(s.confirmedAt) > acceptOlderAfter {
 			s.adopt(newest)
 		}
 	case seed.view != nil: // the Cluster has been built anew, or has no slots yet
@@ -128,7 +129,7 @@ func (s *surveyor) adopt(view *clusterView) {
 	known := s.candidates()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.owes, func(node Node, _ time.Time) bool { return !slices.Contains(known, node) })
+	maps.DeleteFunc(s.unansweredSince, func(node Node, _ time.Time) bool { return !slices.Contains(known, node) })
 	for node, client := range s.idle {
 		if !slices.Contains(known, node) {
 			_ = client.Close()
@@ -137,14 +138,14 @@ func (s *surveyor) adopt(view *clusterView) {
 	}
 }
 
-// keyless returns the index of the first primary that has not fallen silent, or
-// else 0, and whether that one owes an answer now.
+// keyless returns the index of the first primary that has not stopped answering, or else 0.
+// inDoubt says that a question to it is still unanswered.
 func (s *surveyor) keyless() (index int, inDoubt bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, shard := range s.view.shards {
-		if since, owes := s.owes[shard.primary]; !owes || time.Since(since) < silentAfter {
-			return i, owes
+		if since, waiting := s.unansweredSince[shard.primary]; !waiting || time.Since(since) < silentAfter {
+			return i, waiting
 		}
 	}
 	return 0, false
@@ -182,8 +183,8 @@ func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnsw
 	}
 	delete(s.idle, node)
 	s.busy[node] = client
-	if s.owes[node].IsZero() {
-		s.owes[node] = time.Now()
+	if s.unansweredSince[node].IsZero() {
+		s.unansweredSince[node] = time.Now()
 	}
 	s.asks.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, s.endpoint.Timeout)
@@ -196,8 +197,9 @@ func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnsw
 		} else {
 			_ = client.Close()
 		}
-		if delete(s.busy, node); err == nil {
-			delete(s.owes, node)
+		delete(s.busy, node)
+		if err == nil {
+			delete(s.unansweredSince, node)
 		}
 		answers <- surveyAnswer{node: node, view: view, err: err}
 	})

@@ -17,7 +17,7 @@ const (
 	pollInterval = time.Second
 	// refreshGap is the least time between two looks, however often they are asked for.
 	refreshGap = 25 * time.Millisecond
-	// onRefreshOnly is the wait of a tracker that has no reason to look again.
+	// onRefreshOnly is an endless wait, which only a call of Refresh ends.
 	onRefreshOnly = time.Duration(1<<63 - 1)
 )
 
@@ -134,21 +134,21 @@ func Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
-// trouble logs a lasting failure when it begins and when it ends, not at each
+// failureLog logs a lasting failure when it begins and when it ends, not at each
 // attempt in between.
-type trouble struct {
+type failureLog struct {
 	log    *zap.Logger
 	logged string // the message of the failure under way
 }
 
-func (t *trouble) report(message string, err error) {
+func (t *failureLog) report(message string, err error) {
 	if t.logged != message {
 		t.logged = message
 		t.log.Warn(message, zap.Error(err))
 	}
 }
 
-func (t *trouble) over(message string) {
+func (t *failureLog) recovered(message string) {
 	if t.logged != "" {
 		t.logged = ""
 		t.log.Info(message)

@@ -15,7 +15,7 @@ import (
 // maxScrapes bounds the work that requests without a token can give the loops.
 const maxScrapes = 16
 
-func routes(o Options, door gate) http.Handler {
+func routes(o Options, access gate) http.Handler {
 	started := time.Now()
 	private := http.NewServeMux()
 	private.Handle("/{$}", dashboard())
@@ -34,20 +34,20 @@ func routes(o Options, door gate) http.Handler {
 		Version: o.Version, Counters: o.Counters, Config: o.Config, Hits: o.Hits, Mirror: o.Mirror, LogDrops: o.LogDrops,
 	})
 	public := http.NewServeMux()
-	public.Handle("/", door.private(private))
+	public.Handle("/", access.private(private))
 	public.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	public.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	public.HandleFunc("/readyz", func(w http.ResponseWriter, r *http.Request) {
 		switch err := o.Ready(); {
 		case err == nil:
 			fmt.Fprintln(w, "ready")
-		case door.admits(r):
+		case access.admits(r):
 			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 		default:
 			http.Error(w, "not ready", http.StatusServiceUnavailable)
 		}
 	})
-	return door.everyRequest(public)
+	return access.everyRequest(public)
 }
 
 func serveJSON[T any](read func() T) http.HandlerFunc {

@@ -60,13 +60,13 @@ func Listen(options Options) (*Server, error) {
 		return nil, fmt.Errorf("admin server: %w", err)
 	}
 	bound, _ := listener.Addr().(*net.TCPAddr)
-	door := newGate(options.Addr, bound.IP.IsLoopback(), options.Token)
-	if door.locked() {
+	access := newGate(options.Addr, bound.IP.IsLoopback(), options.Token)
+	if access.locked() {
 		options.Logger.Warn("the admin server is not on loopback and has no admin_token, so it serves only /healthz, /readyz and /metrics")
 	}
 	errorLog, _ := zap.NewStdLogAt(options.Logger.Named("admin"), zap.WarnLevel) // fails only for a bad level
 	s := &Server{addr: bound.String(), http: &http.Server{
-		Handler: routes(options, door), ErrorLog: errorLog, ConnState: limitConnections(), MaxHeaderBytes: maxHeaderBytes,
+		Handler: routes(options, access), ErrorLog: errorLog, ConnState: limitConnections(), MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 	}}
 	go func() {

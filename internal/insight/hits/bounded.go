@@ -3,13 +3,13 @@ package hits
 // evictionChoices is how many values a full table compares to pick a victim.
 const evictionChoices = 8
 
-// table is a map of bounded size. When it is full, a new key replaces the least
-// valuable of a few others, so a stream of one-off keys churns among itself.
+// table is a map of bounded size. When it is full, a new key replaces the lowest-scoring of a few
+// others, so one-off keys mostly evict each other and the important ones stay.
 type table[K comparable, V any] struct {
-	index map[K]*V
-	slots []slot[K, V]
-	hand  int
-	limit int
+	index  map[K]*V
+	slots  []slot[K, V]
+	cursor int
+	limit  int
 }
 
 type slot[K comparable, V any] struct {
@@ -22,12 +22,12 @@ func newTable[K comparable, V any](limit int) table[K, V] {
 }
 
 // insert adds a key that the table lacks, and returns its zero value.
-func (t *table[K, V]) insert(key K, worth func(*V) float64) *V {
+func (t *table[K, V]) insert(key K, score func(*V) float64) *V {
 	added := slot[K, V]{key, new(V)}
 	if len(t.slots) < t.limit {
 		t.slots = append(t.slots, added)
 	} else {
-		victim := t.victim(worth)
+		victim := t.victim(score)
 		delete(t.index, victim.key)
 		*victim = added
 	}
@@ -35,13 +35,13 @@ func (t *table[K, V]) insert(key K, worth func(*V) float64) *V {
 	return added.value
 }
 
-func (t *table[K, V]) victim(worth func(*V) float64) *slot[K, V] {
+func (t *table[K, V]) victim(score func(*V) float64) *slot[K, V] {
 	var victim *slot[K, V]
 	var least float64
 	for range evictionChoices {
-		t.hand = (t.hand + 1) % len(t.slots)
-		if w := worth(t.slots[t.hand].value); victim == nil || w < least {
-			victim, least = &t.slots[t.hand], w
+		t.cursor = (t.cursor + 1) % len(t.slots)
+		if w := score(t.slots[t.cursor].value); victim == nil || w < least {
+			victim, least = &t.slots[t.cursor], w
 		}
 	}
 	return victim

@@ -41,8 +41,8 @@ var jsonStart = regexp.MustCompile(`^(\{["\s]|\[[-{\["\d\s])`)
 
 func (f *facts) isString() bool { return f.keyType == "string" }
 
-// see takes in what a hit shows of its key.
-func (f *facts) see(h *Hit, now time.Time) {
+// addHit takes in what a hit shows of its key.
+func (f *facts) addHit(h *Hit, now time.Time) {
 	f.json = f.json || h.JSON
 	if f.measured {
 		if !f.isString() {
@@ -55,8 +55,8 @@ func (f *facts) see(h *Hit, now time.Time) {
 	f.track(now)
 }
 
-// seeLargest takes in a hit on one of a pattern's keys.
-func (f *facts) seeLargest(h *Hit) {
+// addPatternHit takes in a hit on one of a pattern's keys.
+func (f *facts) addPatternHit(h *Hit) {
 	f.json = f.json || h.JSON
 	f.keyType = cmp.Or(h.Type, f.keyType)
 	f.elements, f.bytes = max(h.Elements, f.elements), max(h.Bytes, f.bytes)

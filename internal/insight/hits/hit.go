@@ -54,14 +54,14 @@ func (a *Action) UnmarshalText(name []byte) error {
 	return nil
 }
 
-// class ranks actions. Each class has room of its own in every queue, table
-// and log budget, so that a flood of one cannot hide another.
+// class groups actions by severity. Each class has its own room in every queue, table and log
+// budget, so that a flood of one cannot hide another.
 type class uint8
 
 const (
 	refusals class = iota
 	rewrites
-	sightings
+	observations
 	classes
 )
 
@@ -72,7 +72,7 @@ func (a Action) class() class {
 	case Rewritten, WouldRewrite:
 		return rewrites
 	default:
-		return sightings
+		return observations
 	}
 }
 

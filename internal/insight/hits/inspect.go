@@ -19,9 +19,9 @@ import (
 	"github.com/respguard/respguard/internal/topology"
 )
 
-// deniedRest is the pause after Redis has turned down the proxy's own login or
+// deniedPause is the pause after Redis has turned down the proxy's own login or
 // a command, so that look-ups do not fill ACL LOG.
-const deniedRest = time.Minute
+const deniedPause = time.Minute
 
 // inspector asks Redis about keys, with the proxy's own credentials, on
 // connections that last one round.
@@ -47,8 +47,8 @@ func newInspector(options Options, probes *atomic.Uint64) (*inspector, error) {
 	return &inspector{tracker: options.Tracker, endpoint: endpoint, logger: options.Logger, probes: probes, denied: map[string]time.Time{}}, err
 }
 
-// inspect returns what it could find out, and how long to rest before the next call.
-func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[subject]*keysize.Key, rest time.Duration) {
+// inspect returns what it could find out, and how long to pause before the next call.
+func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[subject]*keysize.Key, pause time.Duration) {
 	found = map[subject]*keysize.Key{}
 	var visits sync.WaitGroup
 	for at, keys := range in.locate(keys) {
@@ -62,7 +62,7 @@ func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[sub
 			defer in.mu.Unlock()
 			maps.Copy(found, here)
 			if resp.KindOf(err).Rejected() {
-				rest = deniedRest
+				pause = deniedPause
 				in.warn.Do(func() {
 					code, _, _ := strings.Cut(err.Error(), " ") // the rest may name the key
 					in.logger.Info("cannot look up the type and TTL of big keys: give the upstream address a user who may run TYPE and PTTL", zap.String("reply", code))
@@ -72,9 +72,9 @@ func (in *inspector) inspect(ctx context.Context, keys []subject) (found map[sub
 	}
 	visits.Wait()
 	if len(found) > 0 {
-		rest = 0 // only some keys or databases are out of reach
+		pause = 0 // only some keys or databases are out of reach
 	}
-	return found, rest
+	return found, pause
 }
 
 func (in *inspector) locate(keys []subject) map[place][]subject {
@@ -191,7 +191,7 @@ func (in *inspector) noteDenials(sent []redis.Cmder) {
 	defer in.mu.Unlock()
 	for _, cmd := range sent {
 		if resp.KindOf(cmd.Err()).Rejected() {
-			in.denied[cmd.Name()] = time.Now().Add(deniedRest)
+			in.denied[cmd.Name()] = time.Now().Add(deniedPause)
 		}
 	}
 }

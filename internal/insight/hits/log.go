@@ -24,8 +24,8 @@ const (
 	newLineEvery   = time.Second
 )
 
-// detail is how much a line says. A hit gets the most that the budget allows,
-// so each is counted in exactly one line however many there are.
+// detail is how much a log line says about its key. A hit goes into the most detailed line that
+// the budget allows, so every hit is counted in exactly one line.
 type detail uint8
 
 const (
@@ -58,9 +58,9 @@ type line struct {
 }
 
 type lineSet struct {
-	lines     map[lineID]*line
-	allowance *rate.Limiter
-	swept     time.Time
+	lines   map[lineID]*line
+	limiter *rate.Limiter
+	swept   time.Time
 }
 
 // hitLog writes the "big key" lines.
@@ -79,7 +79,7 @@ func newHitLog(logger *zap.Logger, names namer) *hitLog {
 	l := &hitLog{logger: logger, names: names, seed: maphash.MakeSeed()}
 	for c := range l.sets {
 		for d := range l.sets[c] {
-			l.sets[c][d] = lineSet{lines: map[lineID]*line{}, allowance: rate.NewLimiter(rate.Every(newLineEvery), newLinesAtOnce)}
+			l.sets[c][d] = lineSet{lines: map[lineID]*line{}, limiter: rate.NewLimiter(rate.Every(newLineEvery), newLinesAtOnce)}
 		}
 	}
 	return l
@@ -100,7 +100,7 @@ func (l *hitLog) add(r *row, kind Kind, pattern []byte, host string, now time.Ti
 			continue
 		}
 		repeats := r.count
-		if ln == nil || ln.lapsed(now) {
+		if ln == nil || ln.expired(now) {
 			ln = set.open(id, now)
 			ln.name, ln.kind = string(name), kind
 			l.write(&r.Hit, l.nameField(byKey, string(r.Key), kind), 1)
@@ -118,7 +118,7 @@ func (l *hitLog) add(r *row, kind Kind, pattern []byte, host string, now time.Ti
 func (l *hitLog) addUnnamed(label Label, count uint64, now time.Time) {
 	set, id := &l.sets[label.Action.class()][byRule], lineID(maphash.Comparable(l.seed, label))
 	ln := set.lines[id]
-	if ln == nil || ln.lapsed(now) {
+	if ln == nil || ln.expired(now) {
 		ln = set.open(id, now)
 		ln.latest = Hit{Action: label.Action, Rule: label.Rule}
 	}
@@ -207,7 +207,7 @@ func (s *lineSet) admits(now time.Time) bool {
 			}
 		}
 	}
-	return len(s.lines) < maxOpenLines && s.allowance.AllowN(now, 1)
+	return len(s.lines) < maxOpenLines && s.limiter.AllowN(now, 1)
 }
 
 func (s *lineSet) open(id lineID, now time.Time) *line {
@@ -216,8 +216,8 @@ func (s *lineSet) open(id lineID, now time.Time) *line {
 	return ln
 }
 
-// lapsed reports whether a line has been quiet for so long that the next hit
-// is news again.
-func (ln *line) lapsed(now time.Time) bool {
+// expired reports whether a line has had no repeat for so long that the next hit is logged at
+// once, like a first one.
+func (ln *line) expired(now time.Time) bool {
 	return ln.pending == 0 && now.Sub(ln.due) > longestRepeat
 }

@@ -18,11 +18,11 @@ const (
 
 	// A key that goes on being hit is looked up again after a second, then after
 	// twice as long each time.
-	firstRelook   = time.Second
-	longestRelook = 30 * time.Second
+	firstLookupDelay   = time.Second
+	longestLookupDelay = 30 * time.Second
 
-	// After this long without a hit, a key is no longer worth a look.
-	lookupPatience = time.Minute
+	// After this long without a hit, a key is no longer looked up.
+	lookupExpiry = time.Minute
 )
 
 type lookupState struct {
@@ -36,7 +36,7 @@ func (r *Recorder) Probes() uint64 { return r.probes.Load() }
 
 // wantLookup notes that a key was hit since it was last looked up.
 func (r *Recorder) wantLookup(rec *record) {
-	if rec.kind == KindKey && !rec.cut && !rec.lookup.wanted {
+	if rec.kind == KindKey && !rec.truncated && !rec.lookup.wanted {
 		rec.lookup.wanted = true
 		signal(r.wanted)
 	}
@@ -59,9 +59,9 @@ func (r *Recorder) lookUp(ctx context.Context) {
 				return
 			}
 		}
-		found, rest := in.inspect(ctx, keys)
+		found, pause := in.inspect(ctx, keys)
 		r.applyLookups(found)
-		if !topology.Sleep(ctx, max(lookupRound, rest), nil) {
+		if !topology.Sleep(ctx, max(lookupRound, pause), nil) {
 			return
 		}
 	}
@@ -73,12 +73,13 @@ func (r *Recorder) dueLookups() (keys []subject, more bool) {
 	r.locked(func(now time.Time) {
 		for len(keys) < lookupsPerRound {
 			var best *record
-			if best, more = r.mostWanted(now); best == nil {
+			best, more = r.mostWanted(now)
+			if best == nil {
 				return
 			}
 			keys = append(keys, best.subject)
 			r.eachRecord(best.subject, func(rec *record) {
-				wait := min(max(2*rec.lookup.wait, firstRelook), longestRelook)
+				wait := min(max(2*rec.lookup.wait, firstLookupDelay), longestLookupDelay)
 				rec.lookup = lookupState{next: now.Add(wait), wait: wait}
 			})
 		}
@@ -91,9 +92,9 @@ func (r *Recorder) mostWanted(now time.Time) (best *record, wanted bool) {
 	for c := 0; c < len(r.keys) && best == nil; c++ {
 		for _, slot := range r.keys[c].slots {
 			rec := slot.value
-			rec.lookup.wanted = rec.lookup.wanted && now.Sub(rec.last) < lookupPatience
+			rec.lookup.wanted = rec.lookup.wanted && now.Sub(rec.last) < lookupExpiry
 			wanted = wanted || rec.lookup.wanted
-			if rec.lookup.wanted && !now.Before(rec.lookup.next) && (best == nil || rec.worth(now) > best.worth(now)) {
+			if rec.lookup.wanted && !now.Before(rec.lookup.next) && (best == nil || rec.score(now) > best.score(now)) {
 				best = rec
 			}
 		}

@@ -177,7 +177,7 @@ func TestLookupRestsWhenTheLoginFails(t *testing.T) {
 	for range 2 {
 		found, rest := in.inspect(context.Background(), []subject{{"k", 0, KindKey}})
 		equal(t, "found", len(found), 0)
-		equal(t, "rest", rest, deniedRest)
+		equal(t, "rest", rest, deniedPause)
 	}
 	equal(t, "probes", r.Probes(), 0)
 	equal(t, "notes in the log", r.logs.FilterField(zap.String("reply", "NOAUTH")).Len(), 1)
@@ -195,7 +195,7 @@ func TestLookupsAreRationedAndRefusedKeysComeFirst(t *testing.T) {
 		keys, more := r.dueLookups()
 		equal(t, "round", fmt.Sprint(len(keys), more, " ", keys[0].name, " ", keys[1].name[:5]), "10 true cart:42 page:")
 
-		time.Sleep(lookupPatience)
+		time.Sleep(lookupExpiry)
 		keys, more = r.dueLookups()
 		equal(t, "round after the hits have stopped", fmt.Sprint(len(keys), more), "0 false")
 	})

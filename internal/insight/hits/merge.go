@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Merge adds up the snapshots of several proxies, and takes them over. Hot keys
-// and miss patterns are left out: their shares do not add up.
+// Merge adds up the snapshots of several proxies. It reuses their memory, so they must not be used
+// afterwards. Hot keys and miss patterns are left out: their shares do not add up.
 func Merge(snapshots ...*Snapshot) *Snapshot {
 	merged := &Snapshot{}
 	var keys, patterns merger

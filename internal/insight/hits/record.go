@@ -41,7 +41,7 @@ type subject struct {
 type record struct {
 	subject
 	pattern     string
-	cut         bool
+	truncated   bool
 	shard       string
 	hits        uint64
 	served      int64
@@ -88,13 +88,13 @@ func (rec *record) add(r *row, host string, now time.Time) {
 	rec.served += r.Served
 	rec.actions[r.Action] += r.count
 	rec.shard = cmp.Or(r.Shard, rec.shard)
-	rec.cut = rec.cut || r.cut
+	rec.truncated = rec.truncated || r.truncated
 
 	u := rec.uses.count(useID{Label{r.Rule, r.Action}, r.Command}, r.count, maxUses)
 	if u.hits == 0 {
 		u.key = string(r.Key)
 	}
-	u.manyKeys = u.manyKeys || r.cut || u.key != string(r.Key)
+	u.manyKeys = u.manyKeys || r.truncated || u.key != string(r.Key)
 	u.hits += r.count
 	u.served += r.Served
 	u.elements, u.bytes = max(u.elements, r.Elements), max(u.bytes, r.Bytes)
@@ -105,8 +105,8 @@ func (rec *record) add(r *row, host string, now time.Time) {
 	*s.hosts.count(host, r.count, maxAddresses) += r.count
 }
 
-// worth favours what is big, hit often, and hit lately.
-func (rec *record) worth(now time.Time) float64 {
+// score favours what is big, hit often, and hit lately.
+func (rec *record) score(now time.Time) float64 {
 	const bytesPerElement = 16
 	size := max(float64(rec.bytes), float64(rec.elements)*bytesPerElement, 1)
 	return float64(rec.hits) * size / (now.Sub(rec.last) + time.Minute).Seconds()

@@ -172,7 +172,7 @@ func (r *Recorder) add(row *row, now time.Time) {
 	r.totals.add(Label{row.Rule, row.Action}, row.count)
 	row.Client.shorten()
 	c, host := row.Action.class(), hostOf(row.Client.Addr)
-	worth := func(rec *record) float64 { return rec.worth(now) }
+	score := func(rec *record) float64 { return rec.score(now) }
 
 	kind := r.kinds.of(&row.Hit)
 	rec := r.keys[c].index[subject{string(row.Key), row.DB, kind}]
@@ -185,22 +185,22 @@ func (r *Recorder) add(row *row, now time.Time) {
 	group := r.patterns[c].index[subject{string(r.pattern), row.DB, kind}]
 	if group == nil {
 		pattern := subject{string(r.pattern), row.DB, kind}
-		group = r.patterns[c].insert(pattern, worth)
+		group = r.patterns[c].insert(pattern, score)
 		group.subject, group.pattern = pattern, pattern.name
 	}
 	// A key that stands out in its pattern, as the first one does, never waits its turn.
 	standsOut := group.hits == 0 || row.Elements/2 > group.elements || row.Bytes/2 > group.bytes
 	group.add(row, host, now)
-	group.seeLargest(&row.Hit)
+	group.addPatternHit(&row.Hit)
 
 	if rec == nil && (standsOut || r.newKeys[c].AllowN(now, 1)) {
 		key := subject{string(row.Key), row.DB, kind}
-		rec = r.keys[c].insert(key, worth)
+		rec = r.keys[c].insert(key, score)
 		rec.subject, rec.pattern = key, group.name
 	}
 	if rec != nil {
 		rec.add(row, host, now)
-		rec.see(&row.Hit, now)
+		rec.addHit(&row.Hit, now)
 		row.Type = cmp.Or(row.Type, rec.keyType)
 		r.wantLookup(rec)
 	}

@@ -122,7 +122,7 @@ func (r *Recorder) entry(rec *record, isPattern bool, now time.Time) Entry {
 	}
 	e.Key = e.Pattern
 	if !isPattern {
-		e.Key, e.Cut, e.Shard = r.names.key(rec.name, rec.kind), rec.cut, rec.shard
+		e.Key, e.Cut, e.Shard = r.names.key(rec.name, rec.kind), rec.truncated, rec.shard
 	}
 	for action, hits := range rec.actions {
 		if hits > 0 {

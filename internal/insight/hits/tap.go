@@ -27,7 +27,7 @@ type Tap struct {
 	mu    sync.Mutex // the recorder holds it only to swap batch
 	batch *batch
 
-	spare *batch // the recorder's
+	spare *batch // the batch that the recorder is reading
 	seed  maphash.Seed
 	wake  chan<- struct{}
 }
@@ -52,8 +52,8 @@ type lane struct {
 // row is a hit and its repeats: the largest sizes, and the sum of Served.
 type row struct {
 	Hit
-	count uint64
-	cut   bool // Key is only the start of the name
+	count     uint64
+	truncated bool // Key is only the start of the name
 }
 
 type sample struct {
@@ -160,7 +160,7 @@ func (l *lane) add(h *Hit, key []byte, slot uint64) bool {
 	}
 	l.recent[slot] = uint16(len(l.rows))
 	l.keys = append(l.keys, key...)
-	l.rows = append(l.rows, row{Hit: *h, count: 1, cut: len(key) < len(h.Key)})
+	l.rows = append(l.rows, row{Hit: *h, count: 1, truncated: len(key) < len(h.Key)})
 	l.rows[len(l.rows)-1].Key = l.keys[len(l.keys)-len(key):]
 	return true
 }

@@ -40,8 +40,8 @@ type MissPattern struct {
 type traffic struct {
 	current, previous *window
 	seed              maphash.Seed
-	// seenOnce has fingerprints of sampled keys. Most are never sampled again,
-	// and are spared the cost of a place in the table.
+	// seenOnce has fingerprints of keys that were sampled once. A key enters the table only at its
+	// second sample, which most never get.
 	seenOnce [seenOnceSlots]uint16
 	pattern  []byte // scratch
 }
@@ -53,7 +53,8 @@ type window struct {
 	patterns table[subject, sampled] // of reads; part: misses
 }
 
-// sampled counts commands, and the part of them that has some property.
+// sampled is an estimated number of commands (whole), and how many of them were reads or misses
+// (part).
 type sampled struct {
 	command     string
 	whole, part float64
@@ -99,7 +100,7 @@ func (t *traffic) addKey(s *sample, weight float64) {
 			*seen = fingerprint
 			return
 		}
-		key = t.current.keys.insert(subject{string(s.key), s.db, KindKey}, (*sampled).worth)
+		key = t.current.keys.insert(subject{string(s.key), s.db, KindKey}, (*sampled).score)
 	}
 	key.add(weight, s.read)
 	key.command = s.command
@@ -110,7 +111,7 @@ func (t *traffic) addRead(s *sample, weight float64) {
 	t.pattern = keyname.AppendPattern(t.pattern[:0], s.key)
 	pattern := t.current.patterns.index[subject{string(t.pattern), s.db, KindKey}]
 	if pattern == nil {
-		pattern = t.current.patterns.insert(subject{string(t.pattern), s.db, KindKey}, (*sampled).worth)
+		pattern = t.current.patterns.insert(subject{string(t.pattern), s.db, KindKey}, (*sampled).score)
 	}
 	pattern.add(weight, s.miss)
 	if s.miss {
@@ -125,7 +126,7 @@ func (s *sampled) add(weight float64, inPart bool) {
 	}
 }
 
-func (s *sampled) worth() float64 { return s.whole }
+func (s *sampled) score() float64 { return s.whole }
 
 func (t *traffic) estimates(names namer, now time.Time) ([]HotKey, []MissPattern) {
 	hot, misses := []HotKey{}, []MissPattern{}

@@ -39,7 +39,7 @@ func (m *Mirror) connect(ctx context.Context) (_ net.Conn, err error) {
 		}
 	}()
 
-	server := asker{conn: conn, timeout: m.target.Timeout}
+	server := syncConn{conn: conn, timeout: m.target.Timeout}
 	if addr.Username != "" || addr.Password != "" {
 		login := []string{"AUTH", addr.Username, addr.Password}
 		if addr.Username == "" {
@@ -72,9 +72,9 @@ func (m *Mirror) tryLink(ctx context.Context) error {
 	return conn.Close()
 }
 
-// asker puts questions to a server one at a time. go-redis cannot do that here,
+// syncConn puts questions to a server one at a time. go-redis cannot do that here,
 // as the answers must come from the very connection that the copies will take.
-type asker struct {
+type syncConn struct {
 	conn    net.Conn
 	timeout time.Duration
 }
@@ -88,7 +88,7 @@ func (e refusedError) Error() string { return string(e) }
 func (refusedError) RedisError() {}
 
 // text returns the reply to a command that answers with a string.
-func (a asker) text(words ...string) (string, error) {
+func (a syncConn) text(words ...string) (string, error) {
 	_ = a.conn.SetDeadline(time.Now().Add(a.timeout))
 	defer func() { _ = a.conn.SetDeadline(time.Time{}) }()
 	if _, err := a.conn.Write(resp.Command(words...)); err != nil {

@@ -12,7 +12,7 @@ import (
 type filter struct {
 	kinds command.Flags // Read, Write or both
 	share uint64        // of shareScale
-	// credit picks an even share of the requests that have no key.
+	// credit spreads the mirrored share evenly over the requests that have no key to hash.
 	credit uint64
 }
 
@@ -86,7 +86,8 @@ func (t *Tap) include(u *unit, spec *command.Spec, args [][]byte, inTransaction 
 			kinds = command.Read
 		}
 		u.unsafe = u.unsafe || access == topology.AccessOther
-		if t.keys = known.AppendKeys(t.keys[:0], args); len(t.keys) > 0 {
+		t.keys = known.AppendKeys(t.keys[:0], args)
+		if len(t.keys) > 0 {
 			key = t.keys[0]
 		}
 	}

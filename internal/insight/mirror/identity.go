@@ -18,8 +18,8 @@ import (
 // ErrUpstream is wrapped by the error for a mirror that leads back to the upstream.
 var ErrUpstream = errors.New("the mirror is the upstream itself")
 
-// identity is how a server's INFO tells it from every other. A proxy passes INFO
-// on, so this sees through any respguard, this one too.
+// identity is what tells one server from every other in its INFO. A proxy forwards INFO, so this
+// also finds the upstream behind any respguard, including this one.
 type identity struct {
 	runID  string
 	replID string // shared by a primary and its replicas
@@ -39,19 +39,19 @@ func identityIn(info string) identity {
 }
 
 // checkIdentity returns nil if copies may be sent to the server.
-func (m *Mirror) checkIdentity(ctx context.Context, server asker) error {
+func (m *Mirror) checkIdentity(ctx context.Context, server syncConn) error {
 	info, err := server.text("INFO")
 	if err != nil && !resp.KindOf(err).Rejected() {
 		return err
 	}
 	own := identityIn(info)
 	if own.runID == "" {
-		return m.checkByWitness(ctx, server)
+		return m.checkByClientList(ctx, server)
 	}
 	layout, primaries, err := m.upstreamIdentities(ctx)
 	switch {
 	case resp.KindOf(err).Rejected():
-		return m.checkByWitness(ctx, server)
+		return m.checkByClientList(ctx, server)
 	case err != nil:
 		return fmt.Errorf("cannot tell the mirror from the upstream while that does not answer: %w", err)
 	}
@@ -67,8 +67,8 @@ func (m *Mirror) checkIdentity(ctx context.Context, server asker) error {
 	return nil
 }
 
-// upstreamIdentities asks every primary. A dead shard leaves a blank: if the
-// mirror were that node, it would be dead too.
+// upstreamIdentities asks every primary. One that does not answer gets an empty identity: it
+// cannot be the mirror, which does answer.
 func (m *Mirror) upstreamIdentities(ctx context.Context) (*topology.Layout, []identity, error) {
 	layout, err := m.upstream.Discover(ctx)
 	if err != nil {
@@ -99,30 +99,30 @@ func (m *Mirror) upstreamIdentities(ctx context.Context) (*topology.Layout, []id
 	return layout, identities, nil
 }
 
-// checkByWitness serves when either server withholds INFO. It opens a connection
-// to the upstream, which takes no login, and looks for it among the mirror's clients.
-func (m *Mirror) checkByWitness(ctx context.Context, server asker) error {
+// checkByClientList is the fallback when either server denies INFO. It opens a connection to the
+// upstream, which needs no login, and looks for that in the mirror's CLIENT LIST.
+func (m *Mirror) checkByClientList(ctx context.Context, server syncConn) error {
 	node, err := m.upstream.Locate(ctx)
 	if err != nil {
 		return err
 	}
-	witness, err := m.upstream.Dial(ctx, node)
+	marker, err := m.upstream.Dial(ctx, node)
 	if err != nil {
 		return fmt.Errorf("cannot tell the mirror from the upstream while that does not answer: %w", err)
 	}
-	defer func() { _ = witness.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = witness.Close() })()
+	defer func() { _ = marker.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = marker.Close() })()
 	// Any reply shows that the server has taken the connection on.
-	if _, err := (asker{conn: witness, timeout: m.upstream.Timeout}).text("PING"); err != nil && !resp.IsReply(err) {
+	if _, err := (syncConn{conn: marker, timeout: m.upstream.Timeout}).text("PING"); err != nil && !resp.IsReply(err) {
 		return err
 	}
 
-	same := witness.RemoteAddr().String() == server.conn.RemoteAddr().String()
+	same := marker.RemoteAddr().String() == server.conn.RemoteAddr().String()
 	clients, err := server.text("CLIENT", "LIST")
 	if err != nil && !resp.KindOf(err).Rejected() {
 		return err
 	}
-	listedAs := witness.LocalAddr().String()
+	listedAs := marker.LocalAddr().String()
 	if node.Network == "unix" {
 		listedAs = node.Addr + ":0"
 	}

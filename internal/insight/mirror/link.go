@@ -15,31 +15,31 @@ import (
 )
 
 const (
-	// flightBytes is how much is gathered for one write.
-	flightBytes = 64 << 10
-	// refusalLasts is how long a database that the mirror refused is not tried again.
-	refusalLasts = 5 * time.Second
-	unknownDB    = -1
+	// batchBytes is how much is gathered for one write.
+	batchBytes = 64 << 10
+	// refusalTTL is how long a database that the mirror refused is not tried again.
+	refusalTTL = 5 * time.Second
+	unknownDB  = -1
 	// maxDatabases bounds what a link remembers about databases.
 	maxDatabases = 1 << 16
 )
 
 // The link's own requests have ids above those of the command table.
 const (
-	idSelect uint16 = command.MaxID + iota
-	idTrial         // a request whose outcome the sender waits for
+	idSelect  uint16 = command.MaxID + iota
+	idAwaited        // a request whose outcome the sender waits for
 	idLoadScript
 )
 
-// flight is the requests of one write.
-type flight struct {
-	ids    []uint16
-	charge int64
-	sentAt time.Time
-	next   *flight
+// batch describes the requests of one write, until their replies are in.
+type batch struct {
+	ids         []uint16
+	queuedBytes int64 // what it counts for in Mirror.queued
+	sentAt      time.Time
+	next        *batch
 }
 
-var flightPool = sync.Pool{New: func() any { return new(flight) }}
+var batchPool = sync.Pool{New: func() any { return new(batch) }}
 
 // link is one connection to the mirror. Nothing that it has sent, or may have
 // sent, is ever sent again.
@@ -49,26 +49,26 @@ type link struct {
 
 	// These belong to the sender.
 	out       []byte
-	boarding  *flight // describes out
-	copies    uint64  // how many of its ids are copies
+	pending   *batch // describes the requests in out
+	copies    uint64 // how many of its ids are copies
 	db        int
 	databases map[int]time.Time // when each was refused; zero if it was accepted
 	loaded    map[scriptID]bool
 
 	scriptsLost atomic.Bool   // the mirror has answered NOSCRIPT
-	trials      chan string   // the error of each idTrial, or ""
+	awaited     chan string   // the error of each idAwaited, or ""
 	broken      chan struct{} // closed once the reader has ended, and has set cause
 	cause       error
 
 	mu          sync.Mutex
-	first, last *flight // awaiting replies; the reader works on first
+	first, last *batch // awaiting replies; the reader works on first
 }
 
 func newLink(m *Mirror, conn net.Conn) *link {
 	return &link{
-		mirror: m, conn: conn, out: make([]byte, 0, 2*flightBytes), boarding: flightPool.Get().(*flight),
+		mirror: m, conn: conn, out: make([]byte, 0, 2*batchBytes), pending: batchPool.Get().(*batch),
 		databases: map[int]time.Time{}, loaded: map[scriptID]bool{},
-		trials: make(chan string, 1), broken: make(chan struct{}),
+		awaited: make(chan string, 1), broken: make(chan struct{}),
 	}
 }
 
@@ -85,13 +85,13 @@ func (l *link) serve(ctx context.Context, finish <-chan struct{}, queue *merger)
 
 	m, send := l.mirror, l.send
 	for finishing := false; ; {
-		m.armed.Store(false)
+		m.timerSet.Store(false)
 		if err := queue.drain(m.sequence.Load(), !finishing, send); err != nil {
 			return err
 		}
 		l.flush()
 		if finishing {
-			_, err := l.try("PING")
+			_, err := l.sendAndWait("PING")
 			return err
 		}
 		select {
@@ -108,14 +108,14 @@ func (l *link) serve(ctx context.Context, finish <-chan struct{}, queue *merger)
 func (l *link) close() {
 	_ = l.conn.Close()
 	<-l.broken
-	l.boarding.next = l.first
-	for f := l.boarding; f != nil; f = f.next {
-		for _, id := range f.ids {
+	l.pending.next = l.first
+	for b := l.pending; b != nil; b = b.next {
+		for _, id := range b.ids {
 			if id < command.MaxID {
 				l.mirror.drops[dropLinkLost].Add(1)
 			}
 		}
-		l.mirror.queued.Add(-f.charge)
+		l.mirror.queued.Add(-b.queuedBytes)
 	}
 }
 
@@ -126,7 +126,7 @@ func (l *link) send(r *run) error {
 		return l.cause
 	default:
 	}
-	if r.db != l.db || len(r.needs) > 0 {
+	if r.db != l.db || len(r.prerequisites) > 0 {
 		switch ready, err := l.prepare(r); {
 		case err != nil:
 			return err
@@ -136,22 +136,25 @@ func (l *link) send(r *run) error {
 		}
 	}
 	if r.selects {
-		l.db = unknownDB // the mirror may abort the transaction
+		l.db = unknownDB // the SELECT is inside a transaction, which may fail on the mirror
 	}
 	if r.global {
 		clear(l.loaded)
 	}
 
-	large := len(r.requests) >= flightBytes/2
+	large := len(r.requests) >= batchBytes/2
 	if large {
 		l.flush()
 	}
-	l.boarding.ids = append(l.boarding.ids, r.ids...)
-	l.boarding.charge += r.charge()
+	l.pending.ids = append(l.pending.ids, r.ids...)
+	l.pending.queuedBytes += r.queuedBytes()
 	l.copies += uint64(len(r.ids))
 	if large {
 		l.write(r.requests)
-	} else if l.out = append(l.out, r.requests...); len(l.out) >= flightBytes {
+		return nil
+	}
+	l.out = append(l.out, r.requests...)
+	if len(l.out) >= batchBytes {
 		l.flush()
 	}
 	return nil
@@ -163,10 +166,10 @@ func (l *link) prepare(r *run) (bool, error) {
 	if l.scriptsLost.Swap(false) || len(l.loaded) > 2*maxScripts {
 		clear(l.loaded)
 	}
-	for _, need := range r.needs {
-		if need.isScript {
-			l.load(need.script)
-		} else if ok, err := l.maySelect(need.db); !ok {
+	for _, p := range r.prerequisites {
+		if p.isScript {
+			l.load(p.script)
+		} else if ok, err := l.maySelect(p.db); !ok {
 			return false, err
 		}
 	}
@@ -177,7 +180,8 @@ func (l *link) prepare(r *run) (bool, error) {
 	if ok && r.db != l.db {
 		var digits [20]byte
 		l.out = resp.AppendCommand(l.out, []byte("SELECT"), strconv.AppendInt(digits[:0], int64(r.db), 10))
-		l.boarding.ids, l.db = append(l.boarding.ids, idSelect), r.db
+		l.pending.ids = append(l.pending.ids, idSelect)
+		l.db = r.db
 	}
 	return ok, err
 }
@@ -186,18 +190,19 @@ func (l *link) load(id scriptID) {
 	// Looking it up each time keeps a script that is in use from being forgotten.
 	if request := l.mirror.scripts.loader(id); request != nil && !l.loaded[id] {
 		l.loaded[id] = true
-		l.out, l.boarding.ids = append(l.out, request...), append(l.boarding.ids, idLoadScript)
+		l.out = append(l.out, request...)
+		l.pending.ids = append(l.pending.ids, idLoadScript)
 	}
 }
 
-// maySelect waits for the first SELECT of each database. If that failed unseen,
-// the commands behind it would run in the wrong one.
+// maySelect reports whether the mirror accepts a database. The first SELECT of each is sent alone
+// and awaited: if it failed unnoticed, the commands behind it would run in the wrong database.
 func (l *link) maySelect(db int) (bool, error) {
 	refusedAt, tried := l.databases[db]
-	if tried && (refusedAt.IsZero() || time.Since(refusedAt) < refusalLasts) {
+	if tried && (refusedAt.IsZero() || time.Since(refusedAt) < refusalTTL) {
 		return refusedAt.IsZero(), nil
 	}
-	refusal, err := l.try("SELECT", strconv.Itoa(db))
+	refusal, err := l.sendAndWait("SELECT", strconv.Itoa(db))
 	if err != nil {
 		return false, err
 	}
@@ -214,12 +219,13 @@ func (l *link) maySelect(db int) (bool, error) {
 	return true, nil
 }
 
-// try sends a command and waits for its reply, which it returns if that is an error.
-func (l *link) try(words ...string) (refusal string, err error) {
-	l.out, l.boarding.ids = append(l.out, resp.Command(words...)...), append(l.boarding.ids, idTrial)
+// sendAndWait sends a command and waits for its reply, which it returns if that is an error.
+func (l *link) sendAndWait(words ...string) (refusal string, err error) {
+	l.out = append(l.out, resp.Command(words...)...)
+	l.pending.ids = append(l.pending.ids, idAwaited)
 	l.flush()
 	select {
-	case refusal = <-l.trials:
+	case refusal = <-l.awaited:
 		return refusal, nil
 	case <-l.broken:
 		return "", l.cause
@@ -235,17 +241,18 @@ func (l *link) flush() {
 
 // write sends the requests that l.boarding describes.
 func (l *link) write(requests []byte) {
-	f := l.boarding
+	b := l.pending
 	l.mirror.sent.Add(l.copies)
-	l.boarding, l.copies, f.sentAt = flightPool.Get().(*flight), 0, time.Now()
+	l.pending, l.copies = batchPool.Get().(*batch), 0
+	b.sentAt = time.Now()
 	l.mu.Lock()
 	if l.first == nil {
-		l.first = f
-		l.expectReply(f.sentAt)
+		l.first = b
+		l.expectReply(b.sentAt)
 	} else {
-		l.last.next = f
+		l.last.next = b
 	}
-	l.last = f
+	l.last = b
 	l.mu.Unlock()
 	if _, err := l.conn.Write(requests); err != nil {
 		_ = l.conn.Close()

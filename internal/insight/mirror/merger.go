@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// popDelay is how long a blocking pop waits for the write that fed it. Redis
-// answers both at once, on different connections, and as a rule the pop first.
+// popDelay is how long a blocking pop is held back, so that the write which fed it reaches the
+// mirror first. Redis answers both at once, on different connections, and usually the pop first.
 const popDelay = 100 * time.Millisecond
 
 // merger reads all taps as one queue. It belongs to the goroutine of Run.
@@ -67,7 +67,8 @@ func (q *merger) collect(last uint64) {
 		}
 		b := earliest.blocks[earliest.block]
 		q.insert(b, earliest.record)
-		if earliest.record++; earliest.record == len(b.records) {
+		earliest.record++
+		if earliest.record == len(b.records) {
 			earliest.block, earliest.record = earliest.block+1, 0
 		}
 	}
@@ -78,29 +79,32 @@ func (q *merger) insert(b *block, index int) {
 	for q.pops > 0 && place > 0 && q.ready[place-1].at > e.at {
 		place--
 	}
-	if q.ready = slices.Insert(q.ready, place, e); b.records[index].pop {
+	q.ready = slices.Insert(q.ready, place, e)
+	if b.records[index].pop {
 		q.pops++
 	}
 }
 
-// drain passes the records up to sequence last to use, and stops at the first
-// that use does not take. If patient, it also stops at a pop that is too recent.
-func (q *merger) drain(last uint64, patient bool, use func(*run) error) error {
+// drain passes the records up to sequence last to use, and stops at the first error. With
+// waitForPops it also stops at a pop that is younger than popDelay.
+func (q *merger) drain(last uint64, waitForPops bool, use func(*run) error) error {
 	q.collect(last)
 	m, taken := q.mirror, 0
 	defer func() { q.ready = slices.Delete(q.ready, 0, taken) }()
-	patient = patient && m.queued.Load() < int64(m.settings.QueueBytes)/2
+	waitForPops = waitForPops && m.queued.Load() < int64(m.settings.QueueBytes)/2
 	settled := m.clock(time.Now()) - popDelay
-	var r run
+	var r run // outside the loop, so that passing its address allocates only once
 	for _, e := range q.ready {
-		if r = e.block.run(e.index); r.pop && patient && e.at > settled {
+		r = e.block.run(e.index)
+		if r.pop && waitForPops && e.at > settled {
 			m.schedule()
 			break
 		}
 		if err := use(&r); err != nil {
 			return err
 		}
-		if taken++; r.pop {
+		taken++
+		if r.pop {
 			q.pops--
 		}
 		e.block.release()
@@ -110,7 +114,7 @@ func (q *merger) drain(last uint64, patient bool, use func(*run) error) error {
 
 // discard drops every record up to sequence last.
 func (q *merger) discard(last uint64, cause dropCause) {
-	q.mirror.armed.Store(false)
+	q.mirror.timerSet.Store(false)
 	_ = q.drain(last, false, func(r *run) error {
 		q.mirror.drop(r, cause)
 		return nil

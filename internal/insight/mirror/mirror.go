@@ -32,10 +32,10 @@ const MaxRequestBytes = 16 << 20
 const (
 	// batchDelay is how long a copy waits for others to share its wake-up and write.
 	batchDelay = 5 * time.Millisecond
-	// startCheck bounds how long a silent server can delay the proxy's start.
-	startCheck = 500 * time.Millisecond
-	// lastCall is how long the mirror has, at shutdown, to take what is queued.
-	lastCall = 2 * time.Second
+	// startCheckTimeout bounds how long a silent server can delay the proxy's start.
+	startCheckTimeout = 500 * time.Millisecond
+	// shutdownGrace is how long the mirror has, at shutdown, to take what is queued.
+	shutdownGrace = 2 * time.Second
 )
 
 // Mirror is the queue and the link. Its methods are safe for concurrent use.
@@ -48,13 +48,13 @@ type Mirror struct {
 	began        time.Time
 
 	scripts scripts
-	// commands describes what the proxy's table lacks, in the mirror's own words.
+	// commands is the mirror's reply to COMMAND, for the commands that the proxy's table lacks.
 	commands atomic.Pointer[topology.Commands]
 
 	sequence atomic.Uint64 // of the latest Tap.Copy
 	queued   atomic.Int64  // bytes copied and not yet answered or dropped
 	due      *time.Timer   // fires when a batch should be sent
-	armed    atomic.Bool   // due is running, or has fired and awaits the sender
+	timerSet atomic.Bool   // due is running, or has fired and awaits the sender
 	sent     atomic.Uint64
 	drops    [len(dropCauses)]atomic.Uint64
 
@@ -63,7 +63,7 @@ type Mirror struct {
 	outcomes  [command.MaxID]Outcomes
 	connected bool
 	problem   string
-	told      map[string]bool // warnings that are given once
+	warned    map[string]bool // warnings that are given once
 }
 
 // New refuses a mirror that proves to be the upstream. One that cannot be reached
@@ -73,7 +73,7 @@ func New(cfg *config.Config, log *zap.Logger) (*Mirror, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), startCheck)
+	ctx, cancel := context.WithTimeout(context.Background(), startCheckTimeout)
 	defer cancel()
 	if err := m.tryLink(ctx); errors.Is(err, ErrUpstream) {
 		return nil, err
@@ -100,7 +100,7 @@ func configure(cfg *config.Config, log *zap.Logger) (m *Mirror, err error) {
 	}
 	m = &Mirror{
 		settings: cfg.Mirror, replyTimeout: cfg.Timeouts.Reply, log: log.With(zap.Stringer("mirror", addr)),
-		due: time.NewTimer(batchDelay), told: map[string]bool{}, began: time.Now(),
+		due: time.NewTimer(batchDelay), warned: map[string]bool{}, began: time.Now(),
 	}
 	m.due.Stop()
 	var tlsConfig *tls.Config
@@ -125,7 +125,7 @@ func (m *Mirror) Run(ctx context.Context) {
 	defer abandon()
 	defer context.AfterFunc(ctx, func() {
 		if m.queued.Load() > 0 {
-			topology.Sleep(work, lastCall, nil)
+			topology.Sleep(work, shutdownGrace, nil)
 		}
 		abandon()
 	})()
@@ -140,8 +140,8 @@ func (m *Mirror) Run(ctx context.Context) {
 			m.setConnected()
 			err = newLink(m, conn).serve(work, ctx.Done(), &queue)
 		} else {
-			// What was copied during the attempt gets one of its own, so nothing that
-			// comes after the mirror is back is lost.
+			// Drop only what was queued before this attempt. Later copies wait for the
+			// next one, so that nothing is lost once the mirror is back.
 			queue.discard(copiedBefore, dropUnreachable)
 		}
 		if ctx.Err() != nil {
@@ -170,7 +170,7 @@ func (m *Mirror) clock(t time.Time) time.Duration { return t.Sub(m.began) }
 
 // schedule has the queue sent within batchDelay.
 func (m *Mirror) schedule() {
-	if !m.armed.Load() && m.armed.CompareAndSwap(false, true) {
+	if !m.timerSet.Load() && m.timerSet.CompareAndSwap(false, true) {
 		m.due.Reset(batchDelay)
 	}
 }
@@ -197,8 +197,8 @@ func (m *Mirror) setProblem(err error) {
 func (m *Mirror) warnOnce(message string, fields ...zap.Field) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.told[message] {
-		m.told[message] = true
+	if !m.warned[message] {
+		m.warned[message] = true
 		m.log.Warn(message, fields...)
 	}
 }

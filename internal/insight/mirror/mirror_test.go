@@ -368,7 +368,7 @@ func BenchmarkCopy(b *testing.B) {
 			batch := bytes.Repeat(resp.Command("SET", "key:000000123456", strings.Repeat("v", 32)), depth)
 			b.ReportAllocs()
 			for b.Loop() {
-				if tap.Copy(0, batch, m.began, 0); m.queued.Load() > hurryBytes {
+				if tap.Copy(0, batch, m.began, 0); m.queued.Load() > flushBytes {
 					queue.discard(m.sequence.Load(), dropUnreachable)
 				}
 			}

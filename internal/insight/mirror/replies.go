@@ -23,26 +23,26 @@ func (l *link) readReplies() error {
 			l.first.ids = l.first.ids[answered:]
 		}
 	}()
-	for buffer := make([]byte, flightBytes); ; {
+	for buffer := make([]byte, batchBytes); ; {
 		size, err := l.conn.Read(buffer)
 		now := time.Now()
 		for input := buffer[:size]; len(input) > 0; {
 			l.mu.Lock()
-			f := l.first
+			b := l.first
 			l.mu.Unlock()
-			if f == nil {
+			if b == nil {
 				return errors.New("it sent a reply that nothing asked for")
 			}
-			taken, replies := scanner.Scan(input, len(f.ids)-answered)
-			ids := f.ids[answered : answered+replies]
+			taken, replies := scanner.Scan(input, len(b.ids)-answered)
+			ids := b.ids[answered : answered+replies]
 			input, answered = input[taken:], answered+replies
 			failed := scanner.Notable && scanner.Shape.Type == '-'
-			l.mirror.count(ids, now.Sub(f.sentAt), failed)
-			if err := l.review(&scanner, ids, failed); err != nil {
+			l.mirror.count(ids, now.Sub(b.sentAt), failed)
+			if err := l.checkReply(&scanner, ids, failed); err != nil {
 				return err
 			}
-			if answered == len(f.ids) {
-				l.land(f)
+			if answered == len(b.ids) {
+				l.finishBatch(b)
 				answered = 0
 			}
 		}
@@ -60,9 +60,9 @@ func (l *link) readReplies() error {
 	}
 }
 
-// review looks at the last of some replies, the only one that can have failed.
-// It returns an error if the link must not be used further.
-func (l *link) review(scanner *resp.ReplyScanner, ids []uint16, failed bool) error {
+// checkReply looks at the last of some replies. Only that one can be an error, since the scanner
+// stops at each error. It returns an error if the link must not be used further.
+func (l *link) checkReply(scanner *resp.ReplyScanner, ids []uint16, failed bool) error {
 	if scanner.Err != nil || len(ids) == 0 {
 		return scanner.Err
 	}
@@ -71,8 +71,8 @@ func (l *link) review(scanner *resp.ReplyScanner, ids []uint16, failed bool) err
 		text = scanner.ErrorText
 	}
 	switch id := ids[len(ids)-1]; {
-	case id == idTrial: // it ends its flight
-		l.trials <- string(text)
+	case id == idAwaited: // it ends its batch
+		l.awaited <- string(text)
 	case !failed:
 	case id == idSelect:
 		return fmt.Errorf("it refused a database that it had accepted: %s", text)
@@ -86,14 +86,14 @@ func (l *link) review(scanner *resp.ReplyScanner, ids []uint16, failed bool) err
 	return nil
 }
 
-// land takes a flight that is fully answered off the list.
-func (l *link) land(f *flight) {
+// finishBatch takes a batch that is fully answered off the list.
+func (l *link) finishBatch(b *batch) {
 	l.mu.Lock()
-	l.first = f.next
+	l.first = b.next
 	l.mu.Unlock()
-	l.mirror.queued.Add(-f.charge)
-	*f = flight{ids: f.ids[:0]}
-	flightPool.Put(f)
+	l.mirror.queued.Add(-b.queuedBytes)
+	*b = batch{ids: b.ids[:0]}
+	batchPool.Put(b)
 }
 
 // count records replies that came together, of which the last may have failed.

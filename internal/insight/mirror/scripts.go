@@ -22,23 +22,23 @@ var scriptLoad = command.Named("SCRIPT LOAD")[0]
 
 type scriptID [sha1.Size]byte
 
-// scripts remembers the scripts that clients have sent. A client that gets no
-// NOSCRIPT from the primary never sends a script again, and the one call that did
-// carry it may have had a key that is not mirrored, or come before the mirror's
-// last restart. So a link loads each script itself before its first EVALSHA.
+// scripts remembers the scripts that clients have sent, so that a link can load each one before
+// its first EVALSHA. The mirror may not have it otherwise: a client sends a script only until the
+// primary knows it, and that one call may have been filtered out, or have come before the mirror's
+// last restart.
 type scripts struct {
 	generation atomic.Uint64
 
-	mu         sync.Mutex
-	young, old map[scriptID][]byte // requests that load them; a script in use moves back to young
-	youngBytes int
+	mu          sync.Mutex
+	recent, old map[scriptID][]byte // requests that load them; a script in use moves back to recent
+	recentBytes int
 }
 
 func (s *scripts) remember(body []byte) {
 	id, request := scriptID(sha1.Sum(body)), resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), body) //nolint:gosec // as above
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.young[id] == nil {
+	if s.recent[id] == nil {
 		s.keep(id, request)
 	}
 }
@@ -47,9 +47,10 @@ func (s *scripts) remember(body []byte) {
 func (s *scripts) loader(id scriptID) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	request := s.young[id]
+	request := s.recent[id]
 	if request == nil {
-		if request = s.old[id]; request != nil {
+		request = s.old[id]
+		if request != nil {
 			s.keep(id, request)
 		}
 	}
@@ -57,12 +58,12 @@ func (s *scripts) loader(id scriptID) []byte {
 }
 
 func (s *scripts) keep(id scriptID, request []byte) {
-	if s.young == nil || len(s.young) >= maxScripts || s.youngBytes+len(request) > maxScriptBytes {
-		s.old, s.young, s.youngBytes = s.young, map[scriptID][]byte{}, 0
+	if s.recent == nil || len(s.recent) >= maxScripts || s.recentBytes+len(request) > maxScriptBytes {
+		s.old, s.recent, s.recentBytes = s.recent, map[scriptID][]byte{}, 0
 		s.generation.Add(1)
 	}
-	s.young[id] = request
-	s.youngBytes += len(request)
+	s.recent[id] = request
+	s.recentBytes += len(request)
 }
 
 // notedScripts spares a tap the SHA-1 and the lock for a script that it has
@@ -73,7 +74,7 @@ type notedScripts struct {
 }
 
 // noteScript remembers a script that the request carries, mirrored or not, or
-// adds one that it names to t.needs.
+// adds one that it names to t.prerequisites.
 func (t *Tap) noteScript(spec *command.Spec, args [][]byte) {
 	if (spec.Flags.Has(command.Script) || spec == scriptLoad) && len(args) > 2 {
 		t.noteScriptArgument(spec, args)
@@ -89,7 +90,7 @@ func (t *Tap) noteScriptArgument(spec *command.Spec, args [][]byte) {
 		var id scriptID
 		if len(args[1]) == hex.EncodedLen(len(id)) {
 			if _, err := hex.Decode(id[:], args[1]); err == nil {
-				t.needs = append(t.needs, need{isScript: true, script: id})
+				t.prerequisites = append(t.prerequisites, prerequisite{isScript: true, script: id})
 			}
 		}
 		return

@@ -8,8 +8,8 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
-// hurryBytes is how much a tap gathers before it stops waiting for batchDelay.
-const hurryBytes = 4 * blockBytes
+// flushBytes is how much a tap gathers before it stops waiting for batchDelay.
+const flushBytes = 4 * blockBytes
 
 // Tap is one event loop's way into the mirror. Only that loop may call its methods.
 type Tap struct {
@@ -18,11 +18,11 @@ type Tap struct {
 	noted  notedScripts
 
 	// Scratch space, so that nothing is allocated per command.
-	args    [][]byte
-	keys    []int
-	changes []command.Change
-	ids     []uint16 // of the unit being read
-	needs   []need   // of the unit being read
+	args          [][]byte
+	keys          []int
+	changes       []command.Change
+	ids           []uint16       // of the unit being read
+	prerequisites []prerequisite // of the unit being read
 
 	mu       sync.Mutex // the sender holds it only to take blocks, and Stats to add up
 	blocks   []*block
@@ -61,9 +61,9 @@ func (t *Tap) Copy(db int, requests []byte, sent time.Time, primaryLatency time.
 	t.copy(copying{db: db, at: t.mirror.clock(sent), latency: primaryLatency}, requests)
 }
 
-// CopyPop is Copy for the non-blocking form of a blocking pop. It reaches the
-// mirror after the requests that were sent before it was answered, since one of
-// those has fed it. So its own client must have sent nothing more until then.
+// CopyPop is Copy for the non-blocking form of a blocking pop. The pop reaches the mirror after
+// every request that was sent before it was answered, since one of those pushed the element. To
+// keep its client's order, that client must have sent nothing after it until then.
 func (t *Tap) CopyPop(db int, request []byte, answered time.Time) {
 	t.copy(copying{db: db, at: t.mirror.clock(answered), pop: true}, request)
 }
@@ -80,12 +80,13 @@ func (t *Tap) copy(c copying, requests []byte) {
 		return
 	}
 	m.queued.Add(c.used)
-	plenty := min(hurryBytes, int64(m.settings.QueueBytes)/4)
-	hurry := t.gathered < plenty && t.gathered+c.used >= plenty
+	threshold := min(flushBytes, int64(m.settings.QueueBytes)/4)
+	flushNow := t.gathered < threshold && t.gathered+c.used >= threshold
 	t.gathered += c.used
 	t.mu.Unlock()
 
-	if m.schedule(); hurry {
+	m.schedule()
+	if flushNow {
 		m.due.Reset(0)
 	}
 }
@@ -110,7 +111,8 @@ func (t *Tap) Drop() {
 // next reads the first of requests into t.args. If that is cut short, which is
 // the caller's mistake, its spec is nil and its size is all that is left.
 func (t *Tap) next(requests []byte) (spec *command.Spec, size int) {
-	if t.args, size = resp.SplitRequest(requests, t.args); size == 0 || len(t.args) == 0 {
+	t.args, size = resp.SplitRequest(requests, t.args)
+	if size == 0 || len(t.args) == 0 {
 		return nil, len(requests)
 	}
 	return command.Lookup(t.args), size
@@ -119,7 +121,7 @@ func (t *Tap) next(requests []byte) (spec *command.Spec, size int) {
 // copyUnit deals with the first command or transaction, and returns its size.
 func (t *Tap) copyUnit(c *copying, requests []byte) int {
 	spec, size := t.next(requests)
-	t.ids, t.needs = t.ids[:0], t.needs[:0]
+	t.ids, t.prerequisites = t.ids[:0], t.prerequisites[:0]
 	switch {
 	case spec == nil:
 	case spec.Role == command.RoleMulti:
@@ -158,7 +160,8 @@ func (t *Tap) copyTransaction(c *copying, multi *command.Spec, requests []byte, 
 				trimmed = append(trimmed, requests[kept:end]...)
 				whole = trimmed
 			}
-			if t.offer(c, &u, whole, selects); selects {
+			t.offer(c, &u, whole, selects)
+			if selects {
 				c.db, c.open = db, nil
 			}
 			return end
@@ -166,7 +169,7 @@ func (t *Tap) copyTransaction(c *copying, multi *command.Spec, requests []byte, 
 		switch selected, isSelect := spec.Selects(t.args); {
 		case isSelect:
 			db, selects = selected, true
-			t.ids, t.needs = append(t.ids, uint16(spec.ID)), append(t.needs, need{db: db})
+			t.ids, t.prerequisites = append(t.ids, uint16(spec.ID)), append(t.prerequisites, prerequisite{db: db})
 		case spec.Flags.Has(command.Admin) || spec.Role == command.RoleMulti:
 			trimmed, kept = append(trimmed, requests[kept:end]...), end+size
 		default:
@@ -198,7 +201,8 @@ func (t *Tap) offer(c *copying, u *unit, requests []byte, selects bool) {
 			c.open = nil // if its database is refused, it is dropped alone
 		}
 		r := t.enqueue(c, requests)
-		if r.selects, r.global = selects, u.global; selects || u.global {
+		r.selects, r.global = selects, u.global
+		if selects || u.global {
 			c.open = nil
 		}
 	}
@@ -221,10 +225,10 @@ func (t *Tap) enqueue(c *copying, requests []byte) *record {
 	c.used += int64(len(requests))
 	b.data = append(b.data, requests...)
 	b.ids = append(b.ids, t.ids...)
-	if len(t.needs) > 0 {
-		b.needs = append(b.needs, t.needs...)
+	if len(t.prerequisites) > 0 {
+		b.prerequisites = append(b.prerequisites, t.prerequisites...)
 	}
-	c.open.end = offsets{data: uint32(len(b.data)), ids: uint32(len(b.ids)), needs: uint32(len(b.needs))}
+	c.open.end = offsets{data: uint32(len(b.data)), ids: uint32(len(b.ids)), prerequisites: uint32(len(b.prerequisites))}
 	return c.open
 }
 

@@ -63,15 +63,16 @@ const (
 	Span                       // the ranks from Start to Stop
 	Outside                    // what lies outside those ranks
 	Counted                    // what Demand.Probe, an O(log N) command, counts
-	Stepped                    // what Demand.Probe returns when a count is appended to it
-	Repeated                   // Cap, unless the key is empty
+	Stepped                    // what Demand.Probe returns when it is read in steps, each with a count appended
+	Repeated                   // Cap, unless the key is empty: elements may be returned many times
 	Fixed                      // Cap, whatever the key holds
 	Sum                        // the keys' lengths added
 	Smallest                   // the shortest key's length
 	FirstFilled                // the length of the first key that is not empty
 )
 
-// Extent is the part of a Demand that does not refer to the arguments.
+// Extent says how much of its keys a request works through. It is the part of a Demand that does
+// not point into the arguments, and so can be kept.
 type Extent struct {
 	Start, Stop     int64
 	Offset, Cap     int64
@@ -83,12 +84,12 @@ type Extent struct {
 	IgnoresBytes    bool    // its cost does not grow with the size of the elements
 	Sorts           bool    // it works through the whole key, whatever Cap says
 	LoadsSets       bool    // the same, but only if the key is a set
-	MayExceedLength bool    // the key's length is no bound on it
+	MayExceedLength bool    // the key's length is no bound on the cost, as for XPENDING
 	Pending         bool    // it also works through a stream's pending entries and consumers
 	Paired          bool    // a RESP2 reply has two items for each element
 }
 
-// Demand is what one request asks of Redis, free of the command's syntax.
+// Demand is what one request asks Redis to do, in terms that are the same for every command.
 type Demand struct {
 	Extent
 	First, Last int      // the keys that it reads; First is 0 if none
@@ -130,7 +131,8 @@ func (e *Extent) SpanOf(n int64) int64 {
 	if stop < 0 {
 		stop += n
 	}
-	if stop = min(stop, n-1); start > stop {
+	stop = min(stop, n-1)
+	if start > stop {
 		return 0
 	}
 	return stop - start + 1

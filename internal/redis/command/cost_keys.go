@@ -77,7 +77,8 @@ func scanStep(cursor int) Cost {
 				return false
 			case IsOption(args[i], "COUNT"):
 				d.CountAt, d.HasCount = i+1, true
-				if d.Cap, _ = intAt(args, i+1); d.Cap < 1 {
+				d.Cap, _ = intAt(args, i+1)
+				if d.Cap < 1 {
 					return false
 				}
 			case IsOption(args[i], "MATCH"):
@@ -99,7 +100,8 @@ func random(option string) Cost {
 			count, ok := intAt(args, 2)
 			d.Paired = len(args) == 4 && option != "" && IsOption(args[3], option)
 			d.IgnoresBytes = d.Type == VectorSet || (d.Type == Hash && !d.Paired)
-			if d.Cap = count; count < 0 {
+			d.Cap = count
+			if count < 0 {
 				d.Measure, d.Cap = Repeated, magnitude(count)
 			}
 			return ok && (len(args) == 3 || d.Paired)
@@ -223,7 +225,8 @@ func sortedAlgebra(m Measure, at int) Cost {
 				return false
 			}
 		}
-		if d.Measure, d.Type, d.Only = m, AnyType, anySet; m == Whole {
+		d.Measure, d.Type, d.Only = m, AnyType, anySet
+		if m == Whole {
 			d.Last = d.First
 		}
 		return true
@@ -242,7 +245,8 @@ func areNumbers(args [][]byte) bool {
 var intersectionSize = Cost{
 	Bound: algebraBounds[Smallest] + ", even with LIMIT", Instead: "a cursor over the shortest key",
 	parse: func(d *Demand, args [][]byte) bool {
-		if d.Measure, d.IgnoresBytes = Smallest, true; d.Type == SortedSet {
+		d.Measure, d.IgnoresBytes = Smallest, true
+		if d.Type == SortedSet {
 			d.Type, d.Only = AnyType, anySet
 		}
 		if !d.setCountedKeys(args, 1) {

@@ -65,7 +65,8 @@ func (f rangeForm) parse(d *Demand, args [][]byte) bool {
 			d.Paired = true
 		case IsOption(word, "LIMIT"):
 			var ok bool
-			if d.Offset, d.Cap, ok = parseLimit(args, i+1); !ok {
+			d.Offset, d.Cap, ok = parseLimit(args, i+1)
+			if !ok {
 				return false
 			}
 			limited = string(args[i+2]) != "-1" // by rank, LIMIT x -1 is accepted and ignored
@@ -163,7 +164,8 @@ var pendingRange = Cost{Bound: "the pending entries in the range, up to the coun
 		if len(args) > 3 && IsOption(args[3], "IDLE") {
 			at = 7
 		}
-		if d.Cap, ok = countAt(args, at); !ok || len(args) > at+2 {
+		d.Cap, ok = countAt(args, at)
+		if !ok || len(args) > at+2 {
 			return false
 		}
 		d.setProbe(Stepped, args[:at]...)

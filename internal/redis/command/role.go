@@ -7,8 +7,8 @@ type Role uint8
 const (
 	RolePlain     Role = iota // one reply, no connection state: shareable
 	RoleBlocking              // may wait for data; see Spec.Blocks
-	RoleExclusive             // needs its own link for this one call, with no time limit
-	RoleSticky                // needs its own link for good
+	RoleExclusive             // needs a dedicated link for this one call, with no time limit
+	RoleSticky                // needs a dedicated link for good
 	RoleReadMode              // READONLY, READWRITE, ASKING
 	RoleUnknown               // not in the table
 	RoleNulName               // a NUL in its name, which Redis may take for another command

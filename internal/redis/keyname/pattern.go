@@ -139,7 +139,8 @@ func (p pattern) segment(s []byte, seen class) pattern {
 	var end int
 	for start := 0; start < len(s); start = end + 1 {
 		seen = 0
-		for end = start; end < len(s) && classes[s[end]] != joiner; end++ {
+		end = start
+		for ; end < len(s) && classes[s[end]] != joiner; end++ {
 			seen |= classes[s[end]]
 		}
 		stem, isID := splitID(s[start:end], seen)

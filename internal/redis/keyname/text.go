@@ -80,9 +80,10 @@ func escapeWhere(s string, needed func(index int, r rune) bool) string {
 		}
 		_, size := utf8.DecodeRuneInString(s[i:])
 		out = append(out, s[copied:i]...)
-		for copied = i; copied < i+size; copied++ {
-			out = hex.AppendEncode(append(out, '\\', 'x'), []byte{s[copied]})
+		for _, b := range []byte(s[i : i+size]) {
+			out = hex.AppendEncode(append(out, '\\', 'x'), []byte{b})
 		}
+		copied = i + size
 	}
 	if out == nil {
 		return s

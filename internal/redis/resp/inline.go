@@ -20,13 +20,16 @@ func frameInline(buf []byte, r *Request) Status {
 	}
 
 	r.words = r.words[:0]
-	for line = skipSpace(line); len(line) > 0; line = skipSpace(line) {
+	line = skipSpace(line)
+	for len(line) > 0 {
 		start := len(r.words)
 		var ok bool
-		if r.words, line, ok = appendWord(r.words, line); !ok {
+		r.words, line, ok = appendWord(r.words, line)
+		if !ok {
 			return r.reject("unbalanced quotes in request")
 		}
 		r.Args = append(r.Args, r.words[start:])
+		line = skipSpace(line)
 	}
 	if len(r.Args) == 0 {
 		return Empty

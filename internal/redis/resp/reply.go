@@ -79,15 +79,15 @@ type ReplyScanner struct {
 	// Err is set for good once the stream is found malformed.
 	Err error
 
-	owed     int64 // values that the current reply still needs; 0 between replies
-	children int64 // its direct children not yet begun
-	index    int   // the next of them
-	size     int64 // its bytes so far
-	skip     int64 // bytes left of a string
-	line     lineKind
-	partial  []byte // a length header cut by the end of a read
-	child    Part   // the aggregate child being measured, if Type is set
-	childAt  int64
+	remaining int64 // values that the current reply still needs; 0 between replies
+	children  int64 // its direct children not yet begun
+	index     int   // the next of them
+	size      int64 // its bytes so far
+	skip      int64 // bytes left of a string
+	line      lineKind
+	partial   []byte // a length header cut by the end of a read
+	child     Part   // the aggregate child being measured, if Type is set
+	childAt   int64
 }
 
 type lineKind uint8
@@ -104,11 +104,13 @@ func (s *ReplyScanner) Between() bool { return s.size == 0 }
 // Expected is the number of bytes known to be still to come of this reply.
 func (s *ReplyScanner) Expected() int64 { return s.skip }
 
-// Skip takes n of the Expected bytes unseen, and returns the number of replies that end there.
+// Skip accounts for n of the Expected bytes that were forwarded without being read, and returns
+// the number of replies that end there.
 func (s *ReplyScanner) Skip(n int) (replies int) {
 	s.Notable = false
 	s.size += int64(n)
-	if s.skip -= int64(n); s.skip > 0 || s.owed > 0 {
+	s.skip -= int64(n)
+	if s.skip > 0 || s.remaining > 0 {
 		return 0
 	}
 	s.endReply()
@@ -131,7 +133,7 @@ func (s *ReplyScanner) Scan(p []byte, most int) (n, replies int) {
 			if p[n] == '>' && n > 0 {
 				break
 			}
-			s.owed, s.children, s.index = 1, 0, 0
+			s.remaining, s.children, s.index = 1, 0, 0
 			s.Shape = Shape{Parts: s.Shape.Parts[:0]}
 		}
 		taken, ended := s.advance(p[n:])
@@ -139,7 +141,8 @@ func (s *ReplyScanner) Scan(p []byte, most int) (n, replies int) {
 		s.size += int64(taken)
 		if ended {
 			replies++
-			if s.endReply(); s.Notable {
+			s.endReply()
+			if s.Notable {
 				break
 			}
 		}
@@ -147,8 +150,8 @@ func (s *ReplyScanner) Scan(p []byte, most int) (n, replies int) {
 	return n, replies
 }
 
-// plainReply returns the end of the reply at p[at] if that is whole and is a
-// short string, a status or an integer; else 0.
+// plainReply is the fast path. It returns the end of the reply at p[at] if that is whole and is a
+// short string, a status or an integer, and otherwise 0.
 func (s *ReplyScanner) plainReply(p []byte, at int) int {
 	if s.NoteAll {
 		return 0
@@ -182,18 +185,20 @@ func (s *ReplyScanner) advance(p []byte) (n int, ended bool) {
 		case s.skip > 0:
 			taken := min(s.skip, int64(len(p)-n))
 			n += int(taken)
-			if s.skip -= taken; s.skip > 0 {
+			s.skip -= taken
+			if s.skip > 0 {
 				return n, false
 			}
 		case s.line != noLine:
-			if n += s.readLine(p[n:]); s.line != noLine {
+			n += s.readLine(p[n:])
+			if s.line != noLine {
 				return n, false
 			}
 		}
 		if len(s.partial) == 0 && s.Shape.Type != 0 && s.child.Type == 0 {
 			n = s.skipShortStrings(p, n)
 		}
-		if s.owed == 0 {
+		if s.remaining == 0 {
 			return n, true
 		}
 		if n == len(p) || s.Err != nil {
@@ -205,7 +210,7 @@ func (s *ReplyScanner) advance(p []byte) (n int, ended bool) {
 
 // skipShortStrings passes over the direct children of a flat aggregate.
 func (s *ReplyScanner) skipShortStrings(p []byte, n int) int {
-	if s.owed != s.children {
+	if s.remaining != s.children {
 		return n
 	}
 	left := s.children
@@ -219,7 +224,7 @@ func (s *ReplyScanner) skipShortStrings(p []byte, n int) int {
 		left--
 	}
 	s.index += int(s.children - left)
-	s.owed, s.children = left, left
+	s.remaining, s.children = left, left
 	return n
 }
 
@@ -271,9 +276,9 @@ func (s *ReplyScanner) readHeader(p []byte, n int) int {
 		s.skip = length + 2
 		s.begin(Part{Type: kind, Bytes: length}, 0, offset)
 	case kind == '|':
-		s.owed += 2 * length
+		s.remaining += 2 * length
 	case kind == '>' && offset > 0:
-		s.owed += length
+		s.remaining += length
 	case kind == '%':
 		s.begin(Part{Type: kind, Elements: length}, 2*length, offset)
 	default:
@@ -313,11 +318,11 @@ func (s *ReplyScanner) readLength(p []byte, n int) (length int64, next int, whol
 func (s *ReplyScanner) begin(value Part, more, offset int64) {
 	switch {
 	case s.Shape.Type == 0:
-		if s.owed == 1 { // else it is inside a leading attribute
+		if s.remaining == 1 { // else it is inside a leading attribute
 			s.Shape.Type, s.Shape.Elements, s.Shape.Bytes = value.Type, value.Elements, value.Bytes
 			s.children = more
 		}
-	case s.owed == s.children:
+	case s.remaining == s.children:
 		s.endChild(offset)
 		value.Index = s.index
 		s.index++
@@ -328,7 +333,7 @@ func (s *ReplyScanner) begin(value Part, more, offset int64) {
 			s.addPart(value)
 		}
 	}
-	s.owed += more - 1
+	s.remaining += more - 1
 }
 
 func (s *ReplyScanner) endChild(offset int64) {

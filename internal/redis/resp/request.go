@@ -51,8 +51,8 @@ type Request struct {
 	Size int
 	// Line is the request as it came, if that was inline.
 	Line []byte
-	// Sloppy marks other bytes in place of a CRLF. Redis skips them unread and
-	// Valkey closes the connection, so they must not go to a shared one.
+	// Sloppy marks a request with other bytes in place of a CRLF. Redis skips them, but Valkey
+	// closes the connection, so such a request must not go on a shared link.
 	Sloppy bool
 	// Problem is Redis's text for a Malformed request.
 	Problem string
@@ -83,18 +83,20 @@ func (f *RequestFramer) Declared() (argc int, size int64) {
 // Expected is the number of bytes of a bulk that are still to come, once all before them is released.
 func (f *RequestFramer) Expected() int { return f.next }
 
-// Skip takes n of the Expected bytes unseen, and reports whether the request ends there.
+// Skip accounts for n of the Expected bytes that were forwarded without being read, and reports
+// whether the request ends there.
 func (f *RequestFramer) Skip(n int) (whole bool) {
-	if f.Release(n); f.next > 0 || f.left > 0 {
+	f.Release(n)
+	if f.next > 0 || f.left > 0 {
 		return false
 	}
 	*f = RequestFramer{}
 	return true
 }
 
-// Release lets the caller stream a Partial request: of the buffered bytes it
-// gives up those that are framed, and returns their number. A request that
-// was released in part ends as Whole with only Size set.
+// Release lets the caller stream a Partial request. Given the number of bytes buffered, it returns
+// how many of them are framed and may be dropped from the buffer. A request that was released in
+// part ends as Whole with only Size set.
 func (f *RequestFramer) Release(buffered int) int {
 	n := min(f.next, buffered)
 	f.next -= n
@@ -162,12 +164,14 @@ func (f *RequestFramer) readArgs(buf []byte, limits Limits, r *Request) Status {
 	for ; left > 0; left-- {
 		length, start := shortLength(buf, at)
 		if start == 0 || buf[at] != '$' {
-			if length, start, status = r.bulkHeader(buf, at, limits); status != Whole {
+			length, start, status = r.bulkHeader(buf, at, limits)
+			if status != Whole {
 				break
 			}
 		}
 		end := start + length
-		if at = end + 2; at <= len(buf) {
+		at = end + 2
+		if at <= len(buf) {
 			if len(args) < MaxArgs {
 				args = append(args, buf[start:end:end])
 			}
@@ -219,8 +223,8 @@ func (r *Request) headerLine(buf []byte, tooBig string) ([]byte, Status) {
 	return buf[:end], Whole
 }
 
-// lineEnd finds c as Redis does: not past a NUL, and no further than the one
-// read by which a line can overshoot its limit.
+// lineEnd finds c as Redis does. It does not look past a NUL, nor further than the longest line
+// plus one read, which is where Redis notices that a line is too long.
 func lineEnd(buf []byte, c byte) int {
 	const redisRead = 16 << 10
 	end := bytes.IndexByte(buf[:min(len(buf), maxLine+redisRead)], c)

@@ -22,7 +22,8 @@ import (
 
 const (
 	maxParallelNodes = 16
-	// minVisitTimeout is the least time for a visit, which asks more of a server than the proxy's own do.
+	// minVisitTimeout is the least timeout for the questions to one server, which are many more
+	// than the proxy asks.
 	minVisitTimeout = 10 * time.Second
 )
 
@@ -33,9 +34,9 @@ func discover(ctx context.Context, cfg *config.Config) (*topology.Endpoint, *top
 		return nil, nil, err
 	}
 	layout, err := endpoint.Discover(ctx)
-	patient := *endpoint // a copy, since go-redis may still be redialling through the original
-	patient.Timeout = max(patient.Timeout, minVisitTimeout)
-	return &patient, layout, err
+	slow := *endpoint // a copy, since go-redis may still be redialling through the original
+	slow.Timeout = max(slow.Timeout, minVisitTimeout)
+	return &slow, layout, err
 }
 
 // Servers reports on the upstream's primaries, and on the mirror. On Sentinel and Cluster it takes in

@@ -153,7 +153,8 @@ func (p *prober) denialFor(ctx context.Context, client *redis.Client, args ...an
 		return ""
 	}
 	verdict, err := client.ACLDryRun(ctx, p.user, args...).Result()
-	if p.unchecked = err; err != nil || verdict == "OK" {
+	p.unchecked = err
+	if err != nil || verdict == "OK" {
 		return ""
 	}
 	return verdict

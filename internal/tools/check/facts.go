@@ -35,14 +35,14 @@ var settingPatterns = []string{
 func gather(ctx context.Context, client *redis.Client) (*facts, error) {
 	f := &facts{hello: fields{}, info: fields{}, settings: fields{}}
 	hello, err := client.Do(ctx, "HELLO", 2).Slice()
-	if lost(err) {
+	if noReply(err) {
 		return nil, err
 	}
 	for i := 1; i < len(hello); i += 2 {
 		f.hello[fmt.Sprint(hello[i-1])] = fmt.Sprint(hello[i])
 	}
 	info, err := client.InfoMap(ctx).Result()
-	if lost(err) {
+	if noReply(err) {
 		return nil, err
 	}
 	for _, section := range info {
@@ -50,7 +50,7 @@ func gather(ctx context.Context, client *redis.Client) (*facts, error) {
 	}
 	for _, pattern := range settingPatterns {
 		settings, err := client.ConfigGet(ctx, pattern).Result()
-		if lost(err) {
+		if noReply(err) {
 			return nil, err
 		} else if err != nil {
 			break
@@ -60,5 +60,5 @@ func gather(ctx context.Context, client *redis.Client) (*facts, error) {
 	return f, nil
 }
 
-// lost reports whether err is a failure to get an answer. An error reply is an answer.
-func lost(err error) bool { return err != nil && !resp.IsReply(err) }
+// noReply reports whether err is a failure to get an answer. An error reply is an answer.
+func noReply(err error) bool { return err != nil && !resp.IsReply(err) }

@@ -91,7 +91,7 @@ type permissionTest struct {
 // checked but never run. If MULTI is denied they do run, on a key that does not exist.
 func beginPermissionTest(ctx context.Context, client *redis.Client) (permissionTest, error) {
 	conn := client.Conn() // client's own pipelines would use another connection
-	if err := conn.Do(ctx, "MULTI").Err(); lost(err) {
+	if err := conn.Do(ctx, "MULTI").Err(); noReply(err) {
 		return permissionTest{}, err
 	}
 	return permissionTest{client: conn}, nil
@@ -116,7 +116,7 @@ func (t permissionTest) ask(ctx context.Context, specs []*command.Spec) (map[*co
 	_, _ = pipe.Exec(ctx) // each command has its own error
 	answers := map[*command.Spec]resp.ErrorKind{}
 	for spec, cmd := range asked {
-		if err := cmd.Err(); lost(err) {
+		if err := cmd.Err(); noReply(err) {
 			return nil, err
 		}
 		answers[spec] = resp.KindOf(cmd.Err())
@@ -197,10 +197,11 @@ func ownUser(cfg *config.Config) string { return cmp.Or(cfg.Upstream.Username, "
 
 func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all, optional []dependency, own string) error {
 	users, err := client.ACLUsers(ctx).Result()
-	if users = slices.DeleteFunc(users, func(user string) bool { return user == own }); err == nil && len(users) > 0 {
+	users = slices.DeleteFunc(users, func(user string) bool { return user == own })
+	if err == nil && len(users) > 0 {
 		err = client.Do(ctx, "ACL", "DRYRUN", own, "PING").Err()
 	}
-	if lost(err) {
+	if noReply(err) {
 		return err
 	} else if err != nil {
 		r.add(Note, "permissions", "other users were not checked: that takes Redis 7, ACL USERS and ACL DRYRUN").

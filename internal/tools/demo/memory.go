@@ -12,7 +12,7 @@ import (
 
 const (
 	slowToMeasure = 256 << 10 // bytes
-	estimateLasts = time.Minute
+	estimateTTL   = time.Minute
 )
 
 // estimate is the size that a big key had lately.
@@ -34,8 +34,9 @@ func (s *Store) memoryUsage(peer *server.Peer, key string, exact bool) {
 	}
 	size, exists := s.measure(key)
 	s.mu.Lock()
-	if delete(s.estimates, key); size >= slowToMeasure {
-		s.estimates[key] = estimate{size, time.Now().Add(estimateLasts)}
+	delete(s.estimates, key)
+	if size >= slowToMeasure {
+		s.estimates[key] = estimate{size, time.Now().Add(estimateTTL)}
 	}
 	s.mu.Unlock()
 	if exists {

@@ -19,7 +19,7 @@ import (
 // Configure sets where the demo's proxy listens. An empty address means the one
 // in cfg, or a free port if that is taken.
 func Configure(cfg *config.Config, listen, admin string) error {
-	addr, _, err := vacant(listen, cfg.Listen[0].Addr)
+	addr, _, err := freeAddress(listen, cfg.Listen[0].Addr)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
@@ -31,7 +31,7 @@ func Configure(cfg *config.Config, listen, admin string) error {
 		return nil
 	}
 	var loopback bool
-	if cfg.Admin, loopback, err = vacant(admin, cfg.Admin); err != nil {
+	if cfg.Admin, loopback, err = freeAddress(admin, cfg.Admin); err != nil {
 		return fmt.Errorf("--admin: %w", err)
 	}
 	if !loopback {
@@ -40,9 +40,9 @@ func Configure(cfg *config.Config, listen, admin string) error {
 	return nil
 }
 
-// vacant returns an address that nobody listens on. The proxy itself would share
-// a port with another respguard, and the demo would then get its real traffic.
-func vacant(asked, usual string) (addr string, loopback bool, err error) {
+// freeAddress returns an address that nobody listens on. The proxy can share a port with another
+// respguard, and the demo would then get part of that one's real traffic.
+func freeAddress(asked, usual string) (addr string, loopback bool, err error) {
 	addr = cmp.Or(asked, usual)
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", addr)
 	if err != nil && asked == "" {

@@ -16,11 +16,11 @@ const (
 	storefront = "storefront"
 	checkout   = "checkout-api"
 	feeds      = "feed-builder"
-	janitor    = "cache-janitor"
+	cleaner    = "cache-janitor"
 	mailer     = "mailer"
 )
 
-var applications = []string{storefront, checkout, feeds, janitor, mailer}
+var applications = []string{storefront, checkout, feeds, cleaner, mailer}
 
 // habit is something that a sample application does again and again.
 type habit struct {
@@ -62,8 +62,8 @@ func (s *Store) habits() []habit {
 		{checkout, 200 * time.Millisecond, sometimes(0.7, "HGETALL", cartKey)},
 		{checkout, time.Second, sometimes(0.5, "HGETALL", otherCartKey)},
 		{feeds, 1500 * time.Millisecond, sometimes(1, "SMEMBERS", followersKey)},
-		{janitor, 6 * time.Second, sometimes(1, "KEYS", "session:*")},
-		{janitor, 4 * time.Second, func(ctx context.Context, pipe redis.Pipeliner) {
+		{cleaner, 6 * time.Second, sometimes(1, "KEYS", "session:*")},
+		{cleaner, 4 * time.Second, func(ctx context.Context, pipe redis.Pipeliner) {
 			const export = "export:orders"
 			s.fillHash(export, 10_500)
 			pipe.Del(ctx, export)

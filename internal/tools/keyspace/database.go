@@ -63,7 +63,8 @@ func (s *Servers) Databases(ctx context.Context, shard int, onReplica bool) ([]D
 	return d.searchDatabases(ctx)
 }
 
-// inSync keeps a replica that is still empty from passing for a clean one.
+// inSync reports whether a replica has its primary's data. A scan of one that is still empty would
+// wrongly find no big key.
 func (s *Servers) inSync(ctx context.Context, replica address.Address) bool {
 	const state = 3 // in the reply of a replica to ROLE
 	role, err := s.client(place{addr: replica.Addr, db: replica.DB, replica: true}).Do(ctx, "ROLE").Slice()
@@ -74,7 +75,8 @@ func (s *Servers) inSync(ctx context.Context, replica address.Address) bool {
 func (d Database) searchDatabases(ctx context.Context) (found []Database, err error) {
 	own := d.db
 	d.Keys, d.Expiring = -1, -1
-	for d.db = 0; d.db < maxDatabases; d.db++ {
+	for db := range maxDatabases {
+		d.db = db
 		keys, cursor, err := d.servers.client(d.place).Scan(ctx, 0, "", 1).Result()
 		d.servers.release(d.place)
 		switch {

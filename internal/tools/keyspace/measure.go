@@ -20,10 +20,10 @@ type Measurement struct {
 
 // Measurer asks for sizes with commands that take constant time.
 type Measurer struct {
-	// Skim holds limits under which an exact length is not worth asking for.
-	// Unlike the other questions, a length command counts as a use of the key,
-	// and a scan that used every key would upset LRU and LFU eviction.
-	Skim listing.Limits
+	// ExactAbove holds the limits under which an exact length is not asked for. Unlike the other
+	// questions, a length command counts as a use of the key, and a scan that used every key would
+	// upset LRU and LFU eviction.
+	ExactAbove listing.Limits
 
 	noMemory atomic.Bool
 }
@@ -86,9 +86,9 @@ func (m *Measurer) provesSmall(k *keysize.Key) bool {
 	}
 	switch k.Type {
 	case "string":
-		return k.Memory <= m.Skim.StringBytes
+		return k.Memory <= m.ExactAbove.StringBytes
 	case "hash", "set", "zset":
-		return k.Memory <= m.Skim.Elements && k.Memory <= cmp.Or(m.Skim.CollectionBytes, k.Memory)
+		return k.Memory <= m.ExactAbove.Elements && k.Memory <= cmp.Or(m.ExactAbove.CollectionBytes, k.Memory)
 	}
 	return false
 }

@@ -65,7 +65,7 @@ type bigKey struct {
 func (s *Servers) Scan(ctx context.Context, options ScanOptions, collector *listing.Collector) (notes []string, err error) {
 	defer context.AfterFunc(ctx, s.Close)()
 	sc := &scan{ScanOptions: options, collector: collector, bigSeen: map[bigKey]struct{}{}}
-	sc.measurer.Skim = options.Limits
+	sc.measurer.ExactAbove = options.Limits
 
 	databases := make([][]Database, len(s.Layout.Shards))
 	failures := make([]error, len(databases))
@@ -125,7 +125,7 @@ func (s *Servers) Scan(ctx context.Context, options ScanOptions, collector *list
 
 func (sc *scan) database(ctx context.Context, d *Database, limiter *rate.Limiter, row int) error {
 	defer d.servers.release(d.place)
-	send := to(d.servers.client(d.place))
+	send := senderTo(d.servers.client(d.place))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(measurers)
 	err := d.Walk(ctx, sc.Match, limiter, func(keys []string) error {
@@ -164,7 +164,8 @@ func (sc *scan) record(d *Database, row int, results []Measurement) error {
 		default:
 			return fmt.Errorf("%s: %w", d.addr, r.Err)
 		}
-		if r.DB = d.db; sc.Limits.Exceeded(&r.Sample) {
+		r.DB = d.db
+		if sc.Limits.Exceeded(&r.Sample) {
 			key := bigKey{d.db, string(r.Key)}
 			if _, seen := sc.bigSeen[key]; seen {
 				continue

@@ -76,7 +76,8 @@ func (s *Servers) client(at place) *redis.Client {
 		options.OnConnect = func(ctx context.Context, conn *redis.Conn) error { return conn.ReadOnly(ctx).Err() }
 	}
 	client := redis.NewClient(options)
-	if s.clients[at] = client; s.closed {
+	s.clients[at] = client
+	if s.closed {
 		_ = client.Close()
 	}
 	return client
@@ -92,8 +93,8 @@ func (s *Servers) release(at place) {
 	}
 }
 
-// to returns a Sender that pipelines everything to one server.
-func to(client *redis.Client) keysize.Sender {
+// senderTo returns a Sender that pipelines everything to one server.
+func senderTo(client *redis.Client) keysize.Sender {
 	return func(ctx context.Context, requests []keysize.Request) error {
 		if len(requests) == 0 {
 			return nil
@@ -134,7 +135,7 @@ func (s *Servers) Primaries(db int) keysize.Sender {
 			byOwner[addr] = append(byOwner[addr], request)
 		}
 		for addr, batch := range byOwner {
-			if err := to(s.client(place{addr: addr, db: db}))(ctx, batch); err != nil {
+			if err := senderTo(s.client(place{addr: addr, db: db}))(ctx, batch); err != nil {
 				return err
 			}
 			for _, request := range batch {
@@ -181,7 +182,7 @@ func (s *Servers) follow(ctx context.Context, addr string, db int, request keysi
 			s.moved[redirect.Slot] = addr
 			s.mu.Unlock()
 		}
-		if err := to(s.client(place{addr: addr, db: db}))(ctx, again); err != nil {
+		if err := senderTo(s.client(place{addr: addr, db: db}))(ctx, again); err != nil {
 			return err
 		}
 	}

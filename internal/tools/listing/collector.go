@@ -159,7 +159,8 @@ func (c *Collector) patternOf(key []byte) *patternTotal {
 	if c.last != nil && string(c.last.Name) == string(c.scratch) {
 		return c.last
 	}
-	if c.last = c.patterns[string(c.scratch)]; c.last != nil {
+	c.last = c.patterns[string(c.scratch)]
+	if c.last != nil {
 		return c.last
 	}
 	if len(c.patterns) == maxPatterns {
@@ -210,14 +211,16 @@ func (c *Collector) Report() *Report {
 
 	names := make(map[uint32]Key, len(c.patterns))
 	for _, p := range c.patterns {
-		r.Patterns, names[p.id] = append(r.Patterns, p.Total), p.Name
+		r.Patterns = append(r.Patterns, p.Total)
+		names[p.id] = p.Name
 	}
 	slices.SortFunc(r.Patterns, heaviestFirst)
 	shown, other := min(len(r.Patterns), shownPatterns), c.evicted
 	for _, p := range r.Patterns[shown:] {
 		other.add(&p)
 	}
-	if r.Patterns, other.Name = r.Patterns[:shown], otherName; other.Keys > 0 {
+	r.Patterns, other.Name = r.Patterns[:shown], otherName
+	if other.Keys > 0 {
 		r.Patterns = append(r.Patterns, other)
 	}
 	r.Avalanches = c.expiries.avalanches(r.Examined.Keys, names)

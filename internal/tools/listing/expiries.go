@@ -88,7 +88,9 @@ func (x *expiries) avalanches(allKeys int64, patterns map[uint32]Key) []Avalanch
 		if keys > moment.Keys && s.votes > s.keys/4 {
 			moment.Pattern = patterns[s.pattern]
 		}
-		moment.Seconds, moment.Keys, previous = moment.Seconds+1, moment.Keys+keys, at
+		moment.Seconds++
+		moment.Keys += keys
+		previous = at
 	}
 	slices.SortStableFunc(found, func(a, b Avalanche) int { return cmp.Compare(b.Keys, a.Keys) })
 	return found[:min(len(found), maxMoments)]

@@ -62,7 +62,8 @@ func (r *Report) writeWithoutTTL(out *bufio.Writer) {
 			continue
 		}
 		fmt.Fprintf(out, "  %v (db %d)\n", Key(key.Name), key.DB)
-		if shown++; shown == shownExamples {
+		shown++
+		if shown == shownExamples {
 			break
 		}
 	}
@@ -88,7 +89,8 @@ func (r *Report) writeAdvice(out *bufio.Writer) {
 		for _, line := range key.Advice {
 			fmt.Fprintf(out, "    %s\n", line)
 		}
-		if advised = append(advised, subject); len(advised) == shownExamples {
+		advised = append(advised, subject)
+		if len(advised) == shownExamples {
 			break
 		}
 	}

@@ -67,10 +67,12 @@ type ranking struct {
 func (r *ranking) add(key ranked) {
 	r.bytes += key.Bytes
 	r.held = append(r.held, &key)
-	if r.heldSize += rankedSize + len(key.Name); r.heldSize < r.budget {
+	r.heldSize += rankedSize + len(key.Name)
+	if r.heldSize < r.budget {
 		return
 	}
-	if r.sort(); r.heldSize < r.budget/2 {
+	r.sort()
+	if r.heldSize < r.budget/2 {
 		return
 	}
 	switch {
@@ -153,7 +155,8 @@ func (r *ranking) all(yield func(*ranked) bool) {
 	}
 	for count := 0; len(runs) > 0 && (r.top == 0 || count < r.top); count++ {
 		largest := runs[len(runs)-1]
-		if runs = runs[:len(runs)-1]; !yield(largest.head) {
+		runs = runs[:len(runs)-1]
+		if !yield(largest.head) {
 			return
 		}
 		advance(largest.next)

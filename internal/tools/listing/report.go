@@ -179,12 +179,13 @@ func (r *Report) table(section Section, format Format) (columns []string, rows i
 	})
 }
 
-// Known returns the cell for a figure whose 0 means "not known".
-func Known[T int64 | Bytes](figure T) any {
-	if figure == 0 {
+// Known returns the cell for a value whose zero means "not known".
+func Known[T comparable](value T) any {
+	var zero T
+	if value == zero {
 		return nil
 	}
-	return figure
+	return value
 }
 
 func totalsTable(name string, totals []Total) ([]string, iter.Seq[[]any]) {

@@ -15,8 +15,8 @@ import (
 type method struct {
 	// drain removes r.key in batches of r.batch elements.
 	drain func(ctx context.Context, r *removal) error
-	// rehearsal is the commands that drain needs, in forms harmless to a missing $key.
-	rehearsal []string
+	// testCommands is the commands that drain needs, in forms harmless to a missing $key.
+	testCommands []string
 }
 
 var methods = map[string]method{
@@ -46,7 +46,8 @@ func drainSet(ctx context.Context, r *removal) error { return r.scanAndRemove(ct
 func (r *removal) scanAndRemove(ctx context.Context, scan, remove string, stride int, options ...any) error {
 	for cursor := uint64(0); ; {
 		page := redis.NewScanCmd(ctx, nil, append([]any{scan, r.key, cursor, "COUNT", r.batch}, options...)...)
-		if r.run(ctx, page); page.Err() != nil {
+		r.run(ctx, page)
+		if page.Err() != nil {
 			return page.Err()
 		}
 		found, next := page.Val()

@@ -134,7 +134,8 @@ func newCSVReader(text string, separator rune) *csv.Reader {
 	return reader
 }
 
-// trimmed is safe for keys too: a report escapes a space at either end of one.
+// trimmed removes the spaces around each cell. That cannot change a key, since a report escapes a
+// space at either end of one.
 func trimmed(record []string) []string {
 	for i := range record {
 		record[i] = strings.TrimSpace(record[i])
@@ -142,10 +143,11 @@ func trimmed(record []string) []string {
 	return record
 }
 
-// findHeader returns the first row with a cell named "key", under any titles,
-// and the text after it. Which separator makes it so decides the dialect.
+// findHeader skips any title lines, and returns the first row with a cell named "key" and the text
+// after it. The separator with which that row parses is the file's.
 func findHeader(text string) (header []string, separator rune, rest string, line int, err error) {
-	for rest = text; rest != "" && line < maxTitleLines; {
+	rest = text
+	for rest != "" && line < maxTitleLines {
 		var first string
 		first, rest, _ = strings.Cut(rest, "\n")
 		line++
@@ -215,7 +217,8 @@ func appendRecord(targets []Target, header, record []string, defaultDB int) ([]T
 	return r.appendTo(targets, defaultDB)
 }
 
-// hitIsOnKey does for the proxy's CSV, which has no "kind", what row.Kind does.
+// hitIsOnKey reports whether a row of the proxy's CSV names a key, not a pattern or a script. The
+// CSV has no "kind" column to say so.
 func hitIsOnKey(rule, commandName string) bool {
 	isScript := commandName != "" && command.Lookup([][]byte{[]byte(commandName)}).Flags.Has(command.Script)
 	return rule != config.RuleKeys && rule != config.RuleDenied && !isScript

@@ -55,7 +55,8 @@ func NewPlan(ctx context.Context, servers *keyspace.Servers, targets []Target, s
 	named := map[Target]bool{}
 	add := func(t Target) {
 		if id := (Target{DB: t.DB, Key: t.Key}); !named[id] {
-			named[id], byDB[t.DB] = true, append(byDB[t.DB], t)
+			named[id] = true
+			byDB[t.DB] = append(byDB[t.DB], t)
 		}
 	}
 	for _, t := range targets {
@@ -95,7 +96,8 @@ func (p *Plan) add(t Target, m keyspace.Measurement) error {
 	leftover := tombstoneForm.MatchString(t.Key)
 	switch {
 	case leftover && (errors.Is(m.Err, keysize.ErrGone) || resp.KindOf(m.Err).Forbidden()):
-		// Most were only guesses, and a user confined to some keys has made none.
+		// Not an error: a tombstone is looked up for every target, and most have none.
+		// A user whose ACL forbids the name cannot have made one.
 	case errors.Is(m.Err, keysize.ErrGone):
 		p.Skipped = append(p.Skipped, describe(t.DB, t.Key)+" does not exist")
 	case m.Err != nil:
@@ -123,7 +125,8 @@ func searchTombstones(ctx context.Context, servers *keyspace.Servers, required b
 			return err
 		}
 		for _, d := range list {
-			if keys += d.Keys; !required && (d.Keys < 0 || keys > quickSearchKeys) {
+			keys += d.Keys
+			if !required && (d.Keys < 0 || keys > quickSearchKeys) {
 				return nil
 			}
 		}

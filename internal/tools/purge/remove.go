@@ -109,7 +109,7 @@ func (r *removal) removeWith(ctx context.Context, command string) error {
 
 func (r *removal) removeGradually(ctx context.Context, m method) error {
 	if !r.item.Leftover {
-		if err := r.bury(ctx, m); err != nil {
+		if err := r.renameToTombstone(ctx, m); err != nil {
 			return err
 		}
 	}
@@ -145,12 +145,13 @@ func (r *removal) unfinished(err error) error {
 	return fmt.Errorf("%w; what is left is in %s, which the next purge finishes", err, r.key)
 }
 
-// bury renames the key: from then on readers see none of it, and writers start a new one.
-func (r *removal) bury(ctx context.Context, m method) error {
+// renameToTombstone renames the key: from then on readers see none of it, and writers start a new one.
+func (r *removal) renameToTombstone(ctx context.Context, m method) error {
 	key, tombstone := r.key, Tombstone(r.key)
-	// Rehearse on a name that is never used, so that a refusal strands nothing.
-	for _, commands := range m.rehearsal {
-		if err := r.rehearse(ctx, commands, tombstone+":rehearsal"); err != nil {
+	// Test the permissions first, on a name that is never used, so that a refusal
+	// cannot leave the key renamed but not removed.
+	for _, commands := range m.testCommands {
+		if err := r.checkPermission(ctx, commands, tombstone+":rehearsal"); err != nil {
 			return err
 		}
 	}
@@ -170,8 +171,8 @@ func (r *removal) bury(ctx context.Context, m method) error {
 	return nil
 }
 
-// rehearse fails unless one of the commands is allowed.
-func (r *removal) rehearse(ctx context.Context, commands, key string) (refusal error) {
+// checkPermission fails unless one of the commands is allowed.
+func (r *removal) checkPermission(ctx context.Context, commands, key string) (refusal error) {
 	for command := range strings.SplitSeq(commands, " or ") {
 		var args []any
 		for arg := range strings.FieldsSeq(command) {

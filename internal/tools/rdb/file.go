@@ -28,16 +28,16 @@ type file struct {
 	ctx      context.Context
 	current  chunk
 	filled   chan chunk
-	spent    chan []byte
+	free     chan []byte
 	progress func(offset int64)
 }
 
 // openFile starts reading r, until ctx ends.
 func openFile(ctx context.Context, r io.Reader, progress func(offset int64)) *file {
-	f := &file{ctx: ctx, filled: make(chan chunk, readAhead), spent: make(chan []byte, readAhead), progress: progress}
+	f := &file{ctx: ctx, filled: make(chan chunk, readAhead), free: make(chan []byte, readAhead), progress: progress}
 	f.refill = f.nextChunk
 	for range readAhead {
-		f.spent <- nil
+		f.free <- nil
 	}
 	go f.readAhead(r)
 	return f
@@ -48,7 +48,7 @@ func (f *file) readAhead(r io.Reader) {
 	for size := firstChunkSize; ; {
 		var space []byte
 		select {
-		case space = <-f.spent:
+		case space = <-f.free:
 		case <-f.ctx.Done():
 			return
 		}
@@ -87,9 +87,10 @@ func (f *file) nextChunk() {
 	buf := next.space[maxTake-len(unread):]
 	copy(buf, unread)
 	if f.current.space != nil {
-		f.spent <- f.current.space
+		f.free <- f.current.space
 	}
-	f.current, f.buf, f.start, f.pos = next, buf, f.offset(), 0
+	f.start = f.offset()
+	f.current, f.buf, f.pos = next, buf, 0
 	if f.progress != nil {
 		f.progress(f.start + int64(len(buf)))
 	}

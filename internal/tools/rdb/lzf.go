@@ -38,7 +38,8 @@ func (z *inflater) inflate() {
 	}
 	out := z.buf
 	for in.offset() < z.inEnd && len(out)+lzfMaxRun <= cap(out) {
-		if out = z.inflateShortRuns(out); in.offset() >= z.inEnd || len(out)+lzfMaxRun > cap(out) {
+		out = z.inflateShortRuns(out)
+		if in.offset() >= z.inEnd || len(out)+lzfMaxRun > cap(out) {
 			break
 		}
 		control := int(in.byte())

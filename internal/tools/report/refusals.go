@@ -66,7 +66,8 @@ func (r *Refusals) judge(p *proxy) (refused []hits.Entry) {
 				uses = []hits.Use{whole}
 			}
 			for _, use := range uses {
-				if use = p.refusedPart(e, use); use.Hits > 0 {
+				use = p.refusedPart(e, use)
+				if use.Hits > 0 {
 					refused = append(refused, hits.Entry{
 						Key: e.Key, Pattern: e.Pattern, Kind: e.Kind, DB: e.DB,
 						Actions: map[hits.Action]uint64{use.Action: use.Hits}, Uses: []hits.Use{use},
@@ -128,7 +129,8 @@ func (p *proxy) refusesSender(past rules.Past, sender *hits.Sender) bool {
 		past.Scope.User = cmp.Or(user, "default")
 	}
 	name := keyname.Parse(sender.Name)
-	if past.Scope.ClientName = escapeGlob(name); len(name) >= hits.MaxNameBytes {
+	past.Scope.ClientName = escapeGlob(name)
+	if len(name) >= hits.MaxNameBytes {
 		past.Scope.ClientName += "*"
 	}
 	fromAnywhere, listed := past, uint64(0)

@@ -88,17 +88,8 @@ func (x row) subjectCells() []any {
 	e := x.entry
 	return []any{
 		x.use.Action, x.use.Rule, x.use.Command, listing.Key(keyname.Parse(e.Key)), e.DB,
-		known(e.Type), known(e.Elements), known(listing.Bytes(e.Bytes)),
+		listing.Known(e.Type), listing.Known(e.Elements), listing.Known(listing.Bytes(e.Bytes)),
 	}
-}
-
-// known returns nil, a table's "not known", for a zero value.
-func known[T comparable](value T) any {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return value
 }
 
 func (x row) hosts() []string {
@@ -160,7 +151,7 @@ func textTable(rows []row, view View) listing.Table {
 		case len(hosts) > 2:
 			hosts = append(hosts[:2], "...")
 		}
-		table.Rows = append(table.Rows, append(x.subjectCells(), x.sender.Hits, known(client), known(x.sender.User), known(strings.Join(hosts, " "))))
+		table.Rows = append(table.Rows, append(x.subjectCells(), x.sender.Hits, listing.Known(client), listing.Known(x.sender.User), listing.Known(strings.Join(hosts, " "))))
 	}
 	return table
 }

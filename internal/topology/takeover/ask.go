@@ -18,15 +18,15 @@ import (
 	"github.com/respguard/respguard/internal/topology"
 )
 
-// patience bounds each question to the running process.
-const patience = 2 * time.Second
+// askTimeout bounds each question to the running process.
+const askTimeout = 2 * time.Second
 
-// Question asks a listener for its upstream. It is the first thing on its
-// connection, in plain text even where clients use TLS.
+// Question asks a listener for its upstream. It is the first thing on its connection, in plain
+// text even where clients use TLS.
 //
-// It is a command that no server has, with a NUL in its name. Redis's error quotes
-// the name up to the NUL. A respguard that does not know the Question passes it on
-// with a space in that place, and so gives itself away by relayedName.
+// It is a command that no server has, with a NUL in its name. Redis's error quotes the name only
+// up to the NUL. An older respguard, which does not know the Question, forwards it with a space
+// for the NUL. The error then contains relayedName, which identifies that respguard.
 const Question = "*1\r\n$18\r\nrespguard\x00upstream\r\n"
 
 const (
@@ -41,13 +41,13 @@ func Answer(upstream address.Address) []byte {
 }
 
 func askListener(ctx context.Context, at address.Address) owner {
-	dialer := net.Dialer{Timeout: patience}
+	dialer := net.Dialer{Timeout: askTimeout}
 	conn, err := dialer.DialContext(ctx, at.Network, at.Addr)
 	if err != nil {
 		return owner{}
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(askTimeout))
 	_, _ = io.WriteString(conn, Question) // if it fails, no answer comes
 	line, _ := bufio.NewReader(conn).ReadSlice('\n')
 	if text, answered := strings.CutPrefix(string(line), answerPrefix); answered {
@@ -76,7 +76,7 @@ func getFromAdmin(ctx context.Context, cfg *config.Config, path string) ([]byte,
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+cfg.AdminToken)
-	client := http.Client{Timeout: patience, Transport: &http.Transport{
+	client := http.Client{Timeout: askTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cfg.Admin)
@@ -131,7 +131,7 @@ func leadsToUpstream(ctx context.Context, cfg *config.Config, proxy address.Addr
 
 // runID returns the random id of a server's process, or "" if it cannot be read.
 func runID(ctx context.Context, options *redis.Options) string {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	client := redis.NewClient(options)
 	defer client.Close()

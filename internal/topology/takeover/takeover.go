@@ -62,7 +62,8 @@ func Decide(ctx context.Context, cfg *config.Config) (Plan, error) {
 	return plan, nil
 }
 
-// adminOwner takes an admin server that will not say who it is for that of the process being replaced.
+// adminOwner describes the process on the admin address. One that does not identify itself is
+// assumed to be the process whose listeners this one takes over.
 func (p Plan) adminOwner(cfg *config.Config, admin *adminStatus) owner {
 	if admin == nil {
 		return owner{sameUpstream: len(p) > 0}
