@@ -26,25 +26,25 @@ const (
 
 // wantContent takes the next step towards a key's size in bytes: a look at its elements, and then
 // MEMORY USAGE with more samples.
-func (r *Evaluation) wantContent(it *item, i int32) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantContent(it *item, i int32) bool {
+	s := &ev.keys[i]
 	switch {
 	case s.waiting&costlyProbes != 0:
 		return true
 	case s.memory < 0 || s.length < 0 || s.exact || s.typ == command.String:
 		return false
-	case s.content == notKnown && s.typ.CanOutgrowContent() && r.wantElements(it, i):
+	case s.content == notKnown && s.typ.CanOutgrowContent() && ev.wantElements(it, i):
 		return true
 	case s.confirmed || s.asked&probeConfirm != 0:
 		return false
 	}
-	return !r.maySendCostly(it, min(s.memory, sampleBytes)) || r.wantAllSamples(i, it.limit.elements)
+	return !ev.maySendCostly(it, min(s.memory, sampleBytes)) || ev.wantAllSamples(i, it.limit.elements)
 }
 
 // wantElements measures some or all of a key's elements. Where that is impossible or needless, it
 // sets content to unbounded, so that memory is used instead.
-func (r *Evaluation) wantElements(it *item, i int32) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantElements(it *item, i int32) bool {
+	s := &ev.keys[i]
 	if s.length == 0 {
 		s.content = 0
 		return false
@@ -52,18 +52,18 @@ func (r *Evaluation) wantElements(it *item, i int32) bool {
 	average, a := s.memory/s.length, probeSample
 	switch {
 	case s.typ == command.Hash && s.length <= maxMeasuredFields && average > largeField:
-		if mayBeMostlyTable(s.memory) && r.want(i, probeSparse) {
+		if mayBeMostlyTable(s.memory) && ev.want(i, probeSparse) {
 			return true
 		}
 		if !s.sparse { // HKEYS would walk every empty bucket
 			a = probeFields
 		}
-	case s.typ == command.Stream && average > largeElement && r.wantPending(i):
+	case s.typ == command.Stream && average > largeElement && ev.wantPending(i):
 		return true
 	case s.typ == command.Stream && average > largeElement && s.pending == 0:
 		a = 0 // no sample is needed: all of its memory is entries
 	}
-	if s.asked&a != a && (!r.maySendCostly(it, min(s.memory, sampleBytes)) || r.want(i, a)) {
+	if s.asked&a != a && (!ev.maySendCostly(it, min(s.memory, sampleBytes)) || ev.want(i, a)) {
 		return true
 	}
 	s.content = unbounded
@@ -79,8 +79,8 @@ func mayBeMostlyTable(memory int64) bool {
 
 // wantAllSamples asks for a key's memory without sampling, or with as many
 // samples as the limit allows where that would cost more.
-func (r *Evaluation) wantAllSamples(i int32, limit int64) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantAllSamples(i int32, limit int64) bool {
+	s := &ev.keys[i]
 	if s.confirmed || s.memory < 0 || s.length < 0 || s.typ == command.String {
 		return false
 	}
@@ -88,7 +88,7 @@ func (r *Evaluation) wantAllSamples(i int32, limit int64) bool {
 	if s.asked&probeConfirm == 0 && s.length > limit {
 		s.samples = int32(limit)
 	}
-	return r.want(i, probeConfirm)
+	return ev.want(i, probeConfirm)
 }
 
 func (s *probedKey) sampleSize() int64 {
@@ -97,8 +97,8 @@ func (s *probedKey) sampleSize() int64 {
 }
 
 // answerFields asks for the length of each value, given the reply to HKEYS.
-func (r *Evaluation) answerFields(i int32, reply []byte) {
-	s := &r.keys[i]
+func (ev *Evaluation) answerFields(i int32, reply []byte) {
+	s := &ev.keys[i]
 	_, fields := redcon.ReadNextRESP(reply)
 	if fields.Count > 2*maxMeasuredFields { // it has grown meanwhile
 		return
@@ -107,8 +107,8 @@ func (r *Evaluation) answerFields(i int32, reply []byte) {
 	fields.ForEach(func(field redcon.RESP) bool {
 		s.valueBytes += int64(len(field.Data))
 		s.waiting |= probeValue
-		r.wanted = append(r.wanted, plannedProbe{target: i, kind: probeValue, word: int32(len(r.words))})
-		r.words = append(r.words, r.copies.copy(field.Data))
+		ev.wanted = append(ev.wanted, plannedProbe{target: i, kind: probeValue, word: int32(len(ev.words))})
+		ev.words = append(ev.words, ev.copies.copy(field.Data))
 		return true
 	})
 }

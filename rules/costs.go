@@ -9,33 +9,33 @@ import (
 // This file works out an item's cost from what is known so far.
 
 // sizeOf bounds a key as it will be when the item runs.
-func (r *Evaluation) sizeOf(it *item, k *ref) (s size, t command.Type) {
+func (ev *Evaluation) sizeOf(it *item, k *ref) (s size, t command.Type) {
 	if k.keyPos == exempt {
 		return s, t
 	}
-	s, t = r.keys[k.keyPos].sizeFor(&it.Extent, it.class())
+	s, t = ev.keys[k.keyPos].sizeFor(&it.Extent, it.class())
 	switch d := k.writeEffect; {
 	case d == nil:
 		return s, t
-	case r.assumesWritesSucceed(it):
-		return r.likelySize(it, &d.likely, s, t)
+	case ev.assumesWritesSucceed(it):
+		return ev.likelySize(it, &d.likely, s, t)
 	case d.bounds.unknown:
 		return size{high: unbounded, highBytes: unbounded}, t
 	default:
-		return d.bounds.apply(s, r.copiedIn(it, d)), t
+		return d.bounds.apply(s, ev.copiedIn(it, d)), t
 	}
 }
 
 // assumesWritesSucceed reports whether an item is judged as if the writes before it will all
 // succeed. That is so for items that get no second look: inside MULTI, when the look is skipped,
 // and for deletions.
-func (r *Evaluation) assumesWritesSucceed(it *item) bool {
-	return r.writes.queued || it.skipsSecondLook || it.class() == command.Deletion
+func (ev *Evaluation) assumesWritesSucceed(it *item) bool {
+	return ev.writes.queued || it.skipsSecondLook || it.class() == command.Deletion
 }
 
 // likelySize is the size of a key, given its probed size, if the writes before the item all
 // succeed.
-func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Type) (size, command.Type) {
+func (ev *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Type) (size, command.Type) {
 	if o.replaced {
 		t = command.AnyType
 	}
@@ -47,13 +47,13 @@ func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Typ
 		return o.guess(probed), t
 	}
 	s := o.estimate(probed)
-	if !r.writes.queued { // members written twice have been counted twice
+	if !ev.writes.queued { // members written twice have been counted twice
 		least := o.guess(probed)
 		s.low, s.lowBytes = least.low, least.lowBytes
 	}
 	if o.unknown {
 		s.high, s.highBytes = unbounded, unbounded
-		if r.writes.queued {
+		if ev.writes.queued {
 			s.low, s.lowBytes = 0, 0
 		}
 	}
@@ -61,11 +61,11 @@ func (r *Evaluation) likelySize(it *item, o *outcome, probed size, t command.Typ
 }
 
 // copiedIn bounds what renames, copies and stores can bring into a key.
-func (r *Evaluation) copiedIn(it *item, d *writeEffect) (total size) {
+func (ev *Evaluation) copiedIn(it *item, d *writeEffect) (total size) {
 	for _, origin := range d.bounds.origins {
-		i, _ := r.index.find(origin.id)
+		i, _ := ev.index.find(origin.id)
 		e := it.originExtent()
-		s, _ := r.keys[i].sizeFor(&e, it.class())
+		s, _ := ev.keys[i].sizeFor(&e, it.class())
 		total = total.plus(s)
 	}
 	return total
@@ -82,30 +82,30 @@ func (it *item) originExtent() command.Extent {
 }
 
 // costOf bounds an item's cost, and returns the key that most of it comes from.
-func (r *Evaluation) costOf(it *item) (c size, main *ref) {
-	refs := r.refs[it.first:it.end]
+func (ev *Evaluation) costOf(it *item) (c size, main *ref) {
+	refs := ev.refs[it.first:it.end]
 	main = &refs[0]
-	key, t := r.sizeOf(it, main)
+	key, t := ev.sizeOf(it, main)
 	switch {
 	case it.class() == command.Extension:
-		return r.padding(it, main), main
-	case len(refs) > 1 && r.namesWrongType(it, refs):
+		return ev.padding(it, main), main
+	case len(refs) > 1 && ev.namesWrongType(it, refs):
 		return size{}, main
 	case len(refs) > 1:
-		key, main = r.combine(it, refs[1:], key, main)
+		key, main = ev.combine(it, refs[1:], key, main)
 	case it.extras != nil && it.ranged.state == rangeKnown:
-		return r.rangeCost(it, key), main
+		return ev.rangeCost(it, key), main
 	}
 	return cost(&it.Extent, t, key), main
 }
 
 // namesWrongType reports whether Redis will reject set algebra for the type of one of its keys.
-func (r *Evaluation) namesWrongType(it *item, refs []ref) bool {
+func (ev *Evaluation) namesWrongType(it *item, refs []ref) bool {
 	for _, k := range refs {
 		if k.keyPos == exempt || k.writeEffect != nil || it.Measure == command.FirstFilled {
 			continue
 		}
-		if s := &r.keys[k.keyPos]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && s.length != 0 && !it.Takes(s.typ)) {
+		if s := &ev.keys[k.keyPos]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && s.length != 0 && !it.Takes(s.typ)) {
 			return true
 		}
 	}
@@ -115,10 +115,10 @@ func (r *Evaluation) namesWrongType(it *item, refs []ref) bool {
 // combine adds the keys in refs to total, as a union, an intersection or a pop from the first
 // filled key does. It also returns the key that most of the result comes from, which is main
 // unless a key in refs replaces it.
-func (r *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
+func (ev *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
 	largest := total
 	for i := range refs {
-		s, _ := r.sizeOf(it, &refs[i])
+		s, _ := ev.sizeOf(it, &refs[i])
 		switch {
 		case it.Measure == command.Sum:
 			total = total.plus(s)
@@ -140,11 +140,11 @@ func (r *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size,
 }
 
 // padding bounds how far a write at an offset extends its string.
-func (r *Evaluation) padding(it *item, k *ref) size {
-	if k.writeEffect != nil && !r.needsProbes(it, k) || r.keys[k.keyPos].notTypes != 0 {
+func (ev *Evaluation) padding(it *item, k *ref) size {
+	if k.writeEffect != nil && !ev.needsProbes(it, k) || ev.keys[k.keyPos].notTypes != 0 {
 		return size{}
 	}
-	length := r.keys[k.keyPos].length
+	length := ev.keys[k.keyPos].length
 	if k.writeEffect != nil && length >= 0 {
 		length = max(length, k.writeEffect.likely.leastBytes)
 	}

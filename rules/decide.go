@@ -10,11 +10,11 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 )
 
-func (r *Evaluation) pass(it *item) { r.decide(it, passed) }
+func (ev *Evaluation) pass(it *item) { ev.decide(it, passed) }
 
 // decide gives an item its verdict, adding a finding from the denied list and the observe flag
 // where they apply.
-func (r *Evaluation) decide(it *item, v *Verdict) {
+func (ev *Evaluation) decide(it *item, v *Verdict) {
 	if it.extras != nil && it.denial != nil {
 		logged := *v
 		logged.Findings = append([]Finding{*it.denial}, v.Findings...)
@@ -23,22 +23,22 @@ func (r *Evaluation) decide(it *item, v *Verdict) {
 		}
 		v = &logged
 	}
-	if r.policy.observe && v.Action != Pass {
+	if ev.policy.observe && v.Action != Pass {
 		v.Observe = true
 	}
 	it.verdict = v
-	r.endMeasurement(it)
+	ev.endMeasurement(it)
 }
 
 // finding describes one of an item's keys.
-func (r *Evaluation) finding(it *item, k *ref) Finding {
-	s, t := r.sizeOf(it, k)
+func (ev *Evaluation) finding(it *item, k *ref) Finding {
+	s, t := ev.sizeOf(it, k)
 	f := Finding{Rule: it.rule.name, Key: k.key, Elements: s.low, Bytes: s.lowBytes}
 	if t == command.AnyType {
 		t = it.Type
 	}
 	if k.keyPos != exempt && k.writeEffect == nil && t != command.String {
-		last := r.lastSeen(k.keyPos)
+		last := ev.lastSeen(k.keyPos)
 		f.Elements, f.Bytes = cmp.Or(f.Elements, max(last.length, 0)), max(last.memory, 0)
 	}
 	f.Type = t.String()
@@ -54,32 +54,32 @@ func (r *Evaluation) finding(it *item, k *ref) Finding {
 }
 
 // judgeByArguments decides a command that is over its limit whatever the keys hold.
-func (r *Evaluation) judgeByArguments(it *item, args [][]byte) {
-	d := &r.judge.demand
+func (ev *Evaluation) judgeByArguments(it *item, args [][]byte) {
+	d := &ev.judge.demand
 	it.cost = size{low: it.Cap, high: it.Cap}
 	f := Finding{Rule: it.rule.name, Key: []byte("*")}
 	switch {
 	case it.class() == command.StreamTail:
-		r.decide(it, r.overLimit(it))
+		ev.decide(it, ev.overLimit(it))
 		return
 	case d.First != 0:
-		f.Key, f.Type = r.copies.copy(args[d.First]), it.Type.String()
+		f.Key, f.Type = ev.copies.copy(args[d.First]), it.Type.String()
 	case d.Pattern != 0:
-		f.Key = r.copies.copy(args[d.Pattern])
+		f.Key = ev.copies.copy(args[d.Pattern])
 	}
 	if it.Cap != unbounded {
 		f.Elements = it.Cap
 	}
-	r.decide(it, r.overLimit(it, f))
+	ev.decide(it, ev.overLimit(it, f))
 }
 
 // overLimit applies a rule's action to a command other than a deletion.
-func (r *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
+func (ev *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
 	if it.cost.low != unbounded {
 		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
 	}
-	v.Cost.Unpageable = r.writes.queued || it.inMulti
+	v.Cost.Unpageable = ev.writes.queued || it.inMulti
 	cost := it.spec.Cost
 	switch {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
@@ -87,7 +87,7 @@ func (r *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 		v.Action, v.Edit = Rewrite, it.setCount
 	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !v.Cost.Unpageable:
 		v.Action, v.Refusal = Paginate, refusalText(it)
-		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: r.policy.pageBytes}
+		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: ev.policy.pageBytes}
 		if cost.Class == command.Keyspace {
 			v.Page.Match = findings[0].Key
 		} else {
@@ -100,9 +100,9 @@ func (r *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 }
 
 // unlinked is the verdict on a DEL that names a big key, or may.
-func (r *Evaluation) unlinked(it *item, findings []Finding) *Verdict {
+func (ev *Evaluation) unlinked(it *item, findings []Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
-	if it.rule.action != config.Log && !r.policy.unlinkDenied {
+	if it.rule.action != config.Log && !ev.policy.unlinkDenied {
 		v.Action, v.Edit, v.Renamed = Rewrite, toUnlink, true
 	}
 	return v

@@ -4,48 +4,48 @@ import "github.com/respguard/respguard/internal/redis/command"
 
 // evaluateDeletion takes one step towards the verdict on a DEL, whose keys are
 // judged one by one. It never needs a second look, since UNLINK does no harm.
-func (r *Evaluation) evaluateDeletion(it *item) {
+func (ev *Evaluation) evaluateDeletion(it *item) {
 	var findings []Finding
 	waiting, uncertain := false, false
 	for i := it.first; i < it.end; i++ {
-		k := &r.refs[i]
-		s, t := r.sizeOf(it, k)
-		limit := r.policy.deleteLimits(k.limit, t)
+		k := &ev.refs[i]
+		s, t := ev.sizeOf(it, k)
+		limit := ev.policy.deleteLimits(k.limit, t)
 		switch {
 		case s.within(limit):
-		case r.needsProbes(it, k) && r.wantForDeletion(it, k, s.exceeds(limit)):
+		case ev.needsProbes(it, k) && ev.wantForDeletion(it, k, s.exceeds(limit)):
 			waiting = true
 		case s.exceeds(limit):
 			it.cost = s
-			findings = append(findings, r.finding(it, k))
+			findings = append(findings, ev.finding(it, k))
 		default:
-			uncertain = uncertain || !r.keys[k.keyPos].redisRejects
+			uncertain = uncertain || !ev.keys[k.keyPos].redisRejects
 		}
 	}
 	switch {
 	case waiting:
 	case len(findings) == 0 && !uncertain:
-		r.pass(it)
+		ev.pass(it)
 	default:
-		r.decide(it, r.unlinked(it, findings))
+		ev.decide(it, ev.unlinked(it, findings))
 	}
 }
 
 // wantForDeletion asks for what could still show whether one key of a DEL is big.
-func (r *Evaluation) wantForDeletion(it *item, k *ref, isBig bool) bool {
-	s := &r.keys[k.keyPos]
+func (ev *Evaluation) wantForDeletion(it *item, k *ref, isBig bool) bool {
+	s := &ev.keys[k.keyPos]
 	s.dropCached()
-	if waiting := r.wantEstimate(&it.Extent, command.Deletion, k.keyPos); waiting || isBig {
+	if waiting := ev.wantEstimate(&it.Extent, command.Deletion, k.keyPos); waiting || isBig {
 		return waiting
 	}
 	probed := s.size(&it.Extent, command.Deletion)
-	limit := r.policy.deleteLimits(k.limit, s.typ)
+	limit := ev.policy.deleteLimits(k.limit, s.typ)
 	if k.writeEffect != nil && probed.within(limit) { // only the pending writes make it uncertain, and no probe can settle that
 		return false
 	}
-	return r.wantLength(k.keyPos, it.Type) ||
-		probed.high > limit.elements && r.wantPending(k.keyPos) ||
-		probed.highBytes > limit.bytes && r.wantAllSamples(k.keyPos, limit.elements)
+	return ev.wantLength(k.keyPos, it.Type) ||
+		probed.high > limit.elements && ev.wantPending(k.keyPos) ||
+		probed.highBytes > limit.bytes && ev.wantAllSamples(k.keyPos, limit.elements)
 }
 
 // deleteLimits returns the limits for deleting a key of type t. l.bytes is meant for strings, and

@@ -110,54 +110,54 @@ const exempt = -1
 
 // Begin starts an Evaluation. tx is nil outside MULTI.
 func (j *Judge) Begin(c *Client, tx *Transaction, now time.Time) *Evaluation {
-	var r *Evaluation
+	var ev *Evaluation
 	if n := len(j.idle) - 1; n >= 0 {
-		r, j.idle = j.idle[n], j.idle[:n]
+		ev, j.idle = j.idle[n], j.idle[:n]
 	} else {
-		r = &Evaluation{judge: j}
+		ev = &Evaluation{judge: j}
 	}
-	r.policy = j.guard.Policy()
-	r.client, r.db = *c, c.DB
-	r.now, r.at = now, j.guard.tick(now)
+	ev.policy = j.guard.Policy()
+	ev.client, ev.db = *c, c.DB
+	ev.now, ev.at = now, j.guard.tick(now)
 	if tx != nil {
-		r.db = tx.database(c.DB)
-		r.writes.queued, r.writes.earlier = true, &tx.writes
+		ev.db = tx.database(c.DB)
+		ev.writes.queued, ev.writes.earlier = true, &tx.writes
 	}
-	return r
+	return ev
 }
 
 // Policy returns the policy that was in force when the evaluation began.
-func (r *Evaluation) Policy() *Policy { return r.policy }
+func (ev *Evaluation) Policy() *Policy { return ev.policy }
 
 // FailedProbes returns how many probes failed, and why the last one did.
-func (r *Evaluation) FailedProbes() (count int, cause string) { return r.failures, r.cause }
+func (ev *Evaluation) FailedProbes() (count int, cause string) { return ev.failures, ev.cause }
 
 // Release ends the evaluation. Its probes and verdicts must no longer be used.
-func (r *Evaluation) Release() {
-	j := r.judge
-	r.updatePipeline()
-	for i := 0; r.claims > 0; i++ {
-		r.endMeasurement(&r.items[i])
+func (ev *Evaluation) Release() {
+	j := ev.judge
+	ev.updatePipeline()
+	for i := 0; ev.claims > 0; i++ {
+		ev.endMeasurement(&ev.items[i])
 	}
-	r.writes.reset()
-	r.dropKeys()
-	r.items, r.wanted = reuse(r.items), reuse(r.wanted)
-	r.round, r.wide = nil, nil
-	r.client = Client{}
-	if cap(r.encoded) > 32*maxScratch {
-		r.encoded, r.probes = nil, nil
+	ev.writes.reset()
+	ev.dropKeys()
+	ev.items, ev.wanted = reuse(ev.items), reuse(ev.wanted)
+	ev.round, ev.wide = nil, nil
+	ev.client = Client{}
+	if cap(ev.encoded) > 32*maxScratch {
+		ev.encoded, ev.probes = nil, nil
 	}
-	r.runState = runState{}
+	ev.runState = runState{}
 	if len(j.idle) < maxIdle {
-		j.idle = append(j.idle, r)
+		j.idle = append(j.idle, ev)
 	}
 }
 
-func (r *Evaluation) dropKeys() {
-	r.index.reset()
-	r.copies.reset()
-	r.refs, r.keys = reuse(r.refs), reuse(r.keys)
-	r.words, r.extraBytes = nil, 0
+func (ev *Evaluation) dropKeys() {
+	ev.index.reset()
+	ev.copies.reset()
+	ev.refs, ev.keys = reuse(ev.refs), reuse(ev.keys)
+	ev.words, ev.extraBytes = nil, 0
 }
 
 // Add takes the next command of the run, watched or not, and copies what it
@@ -166,103 +166,103 @@ func (r *Evaluation) dropKeys() {
 //
 // Outside MULTI a run may hold whole transactions, whose commands are judged
 // like any others, and a SELECT, which is taken to succeed.
-func (r *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
-	if r.policy.Watches(spec) && !r.addItem(spec, args) {
+func (ev *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
+	if ev.policy.Watches(spec) && !ev.addItem(spec, args) {
 		return false
 	}
 	switch spec.Role {
 	case command.RolePlain, command.RoleWatch, command.RoleUnwatch:
 	case command.RoleMulti, command.RoleExec:
-		r.inMulti = spec.Role == command.RoleMulti
+		ev.inMulti = spec.Role == command.RoleMulti
 	case command.RoleSelect:
 		if db, ok := spec.Selects(args); ok {
-			r.db = db
+			ev.db = db
 		}
 	default:
-		r.runEnded = !r.writes.queued // it may wait, or change who the client is
+		ev.runEnded = !ev.writes.queued // it may wait, or change who the client is
 	}
-	r.added++
+	ev.added++
 	if spec.Flags.Has(command.Write) {
-		r.judge.changes = r.writes.record(spec, args, r.db, r.judge.changes)
+		ev.judge.changes = ev.writes.record(spec, args, ev.db, ev.judge.changes)
 	}
 	return true
 }
 
-func (r *Evaluation) keyAccess(spec *command.Spec) keyAccess {
-	return keyAccess{spec: spec, client: &r.client, db: r.db, now: r.now}
+func (ev *Evaluation) keyAccess(spec *command.Spec) keyAccess {
+	return keyAccess{spec: spec, client: &ev.client, db: ev.db, now: ev.now}
 }
 
 // addItem adds a watched command. It returns false if the run must end before it.
-func (r *Evaluation) addItem(spec *command.Spec, args [][]byte) bool {
-	if r.runEnded || len(r.refs) >= maxRefs && !r.writes.queued {
+func (ev *Evaluation) addItem(spec *command.Spec, args [][]byte) bool {
+	if ev.runEnded || len(ev.refs) >= maxRefs && !ev.writes.queued {
 		return false
 	}
-	refs := int32(len(r.refs))
-	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID], first: refs, end: refs, inMulti: r.inMulti})
-	it := &r.items[len(r.items)-1]
+	refs := int32(len(ev.refs))
+	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.judges[spec.ID], first: refs, end: refs, inMulti: ev.inMulti})
+	it := &ev.items[len(ev.items)-1]
 	switch {
-	case r.policy.denies[spec.ID] && r.isOnDeniedList(spec, args) && r.deny(it, args): // deny has decided it
-	case it.rule == nil || !demandOf(spec, &r.judge.demand, args):
-		r.pass(it)
-	case !r.precheck(it, args):
-		r.items, r.refs = r.items[:len(r.items)-1], r.refs[:refs]
+	case ev.policy.denies[spec.ID] && ev.isOnDeniedList(spec, args) && ev.deny(it, args): // deny has decided it
+	case it.rule == nil || !demandOf(spec, &ev.judge.demand, args):
+		ev.pass(it)
+	case !ev.precheck(it, args):
+		ev.items, ev.refs = ev.items[:len(ev.items)-1], ev.refs[:refs]
 		return false
 	}
 	return true
 }
 
-func (r *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
-	u := r.keyAccess(spec)
-	return r.judge.isDenied(r.policy, &u, args)
+func (ev *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
+	u := ev.keyAccess(spec)
+	return ev.judge.isDenied(ev.policy, &u, args)
 }
 
 // deny applies the denied list's action, and reports whether that decides the item.
-func (r *Evaluation) deny(it *item, args [][]byte) bool {
+func (ev *Evaluation) deny(it *item, args [][]byte) bool {
 	f := Finding{Rule: config.RuleDenied}
 	if i := it.spec.FirstKey(args); i != 0 {
-		f.Key = r.copies.copy(args[i])
+		f.Key = ev.copies.copy(args[i])
 	}
-	if r.policy.denied.action == config.Log {
+	if ev.policy.denied.action == config.Log {
 		it.ensureExtras().denial = &f
 		return false
 	}
-	r.decide(it, &Verdict{Action: Refuse, Rule: f.Rule, Refusal: deniedText(it.spec), Findings: []Finding{f}})
+	ev.decide(it, &Verdict{Action: Refuse, Rule: f.Rule, Refusal: deniedText(it.spec), Findings: []Finding{f}})
 	return true
 }
 
 // precheck decides the item if its arguments and the exemptions are enough, and otherwise adds its
 // keys for probing. It returns false if probes made now could not judge the command.
-func (r *Evaluation) precheck(it *item, args [][]byte) bool {
-	j, d := r.judge, &r.judge.demand
+func (ev *Evaluation) precheck(it *item, args [][]byte) bool {
+	j, d := ev.judge, &ev.judge.demand
 	it.Extent, it.limit = d.Extent, allowance{limits: it.rule.limits}
 	if it.rule.exemptions.count > 0 {
-		u := r.keyAccess(it.spec)
+		u := ev.keyAccess(it.spec)
 		it.limit = j.allowDemand(it.rule, &u, args)
 	}
 	if j.guard.oversized.mayHaveReplies() {
-		if read := j.oversizedReply(it.spec, args, r.db, r.at); read != nil && read.cost.lowBytes > it.limit.bytes {
+		if read := j.oversizedReply(it.spec, args, ev.db, ev.at); read != nil && read.cost.lowBytes > it.limit.bytes {
 			it.ensureExtras().oversized = read
 		}
 	}
-	return r.decideByArguments(it, args, d.Last-d.First+1) || r.addRefs(it, args)
+	return ev.decideByArguments(it, args, d.Last-d.First+1) || ev.addRefs(it, args)
 }
 
 // decideByArguments decides an item that needs no probe, and reports whether it has. It reads the
 // Judge's demand; keys is how many the command names.
-func (r *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
+func (ev *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
 	class := it.class()
 	if it.limit.isUnlimited() || !it.wasOversized() && argumentsClear(class, &it.Extent, it.limit.limits) {
-		r.pass(it)
+		ev.pass(it)
 		return true
 	}
 	if class == command.CursorStep || class == command.StreamTail {
-		it.ensureExtras().setCount = withCount(&r.judge.demand, it.limit.elements)
+		it.ensureExtras().setCount = withCount(&ev.judge.demand, it.limit.elements)
 	}
 	switch {
 	case it.Measure == command.Fixed:
-		r.judgeByArguments(it, args)
+		ev.judgeByArguments(it, args)
 	case class == command.Deletion && (it.rule.action == config.Always || keys > maxProbedKeys):
-		r.decide(it, r.unlinked(it, nil))
+		ev.decide(it, ev.unlinked(it, nil))
 	default:
 		return false
 	}
@@ -270,51 +270,51 @@ func (r *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool {
 }
 
 // addRefs adds the item's keys. It returns false if the run must end before the item.
-func (r *Evaluation) addRefs(it *item, args [][]byte) bool {
-	d := &r.judge.demand
-	if r.writes.anyKey && !r.writes.queued {
+func (ev *Evaluation) addRefs(it *item, args [][]byte) bool {
+	d := &ev.judge.demand
+	if ev.writes.anyKey && !ev.writes.queued {
 		return false
 	}
 	for _, key := range args[d.First : d.Last+1] {
-		r.addRef(it, key, d.First != d.Last)
+		ev.addRef(it, key, d.First != d.Last)
 	}
-	it.end = int32(len(r.refs))
+	it.end = int32(len(ev.refs))
 	if len(d.Probe) > 0 {
-		it.ensureExtras().ranged.prepare(d, &r.copies)
+		it.ensureExtras().ranged.prepare(d, &ev.copies)
 	}
 	if it.extras != nil {
-		r.extraBytes += int(unsafe.Sizeof(extras{}))
+		ev.extraBytes += int(unsafe.Sizeof(extras{}))
 	}
-	return !it.dependent || r.hasRoomForDependent()
+	return !it.dependent || ev.hasRoomForDependent()
 }
 
-func (r *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
-	k, at := ref{limit: it.limit.limits}, dbKey{key, idOf(key, r.db), r.db}
-	if d := r.writes.effectOn(at.id); d != nil {
+func (ev *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
+	k, at := ref{limit: it.limit.limits}, dbKey{key, idOf(key, ev.db), ev.db}
+	if d := ev.writes.effectOn(at.id); d != nil {
 		k.writeEffect = new(*d)
-		r.extraBytes += int(unsafe.Sizeof(*d))
-		if !r.assumesWritesSucceed(it) {
+		ev.extraBytes += int(unsafe.Sizeof(*d))
+		if !ev.assumesWritesSucceed(it) {
 			it.dependent = true
 			for _, origin := range d.bounds.origins {
-				r.addKey(origin)
+				ev.addKey(origin)
 			}
 		} else if d.likely.source.isSet() {
-			at, k.key = d.likely.source, r.copies.copy(key)
+			at, k.key = d.likely.source, ev.copies.copy(key)
 		}
 	}
-	k.keyPos = r.addKey(at)
+	k.keyPos = ev.addKey(at)
 	if k.key == nil {
-		k.key = r.keys[k.keyPos].key
+		k.key = ev.keys[k.keyPos].key
 	}
 	if isOneOfSeveral && it.rule.exemptions.count > 0 {
-		r.exemptKey(it, &k)
+		ev.exemptKey(it, &k)
 	}
-	r.refs = append(r.refs, k)
+	ev.refs = append(ev.refs, k)
 }
 
 // exemptKey applies the exemptions to one key among several.
-func (r *Evaluation) exemptKey(it *item, k *ref) {
-	u := r.keyAccess(it.spec)
+func (ev *Evaluation) exemptKey(it *item, k *ref) {
+	u := ev.keyAccess(it.spec)
 	u.key, u.hasKey = k.key, true
 	a := it.rule.allow(&u)
 	k.limit = a.limits
@@ -324,10 +324,10 @@ func (r *Evaluation) exemptKey(it *item, k *ref) {
 }
 
 // Verdicts yields, in order, the verdicts that Next has yet to return.
-func (r *Evaluation) Verdicts() iter.Seq[*Verdict] {
+func (ev *Evaluation) Verdicts() iter.Seq[*Verdict] {
 	return func(yield func(*Verdict) bool) {
-		for i := r.next; i < len(r.items); i++ {
-			if !yield(cmp.Or(r.items[i].verdict, passed)) {
+		for i := ev.next; i < len(ev.items); i++ {
+			if !yield(cmp.Or(ev.items[i].verdict, passed)) {
 				return
 			}
 		}
@@ -335,24 +335,24 @@ func (r *Evaluation) Verdicts() iter.Seq[*Verdict] {
 }
 
 // Bytes returns the memory that the evaluation holds.
-func (r *Evaluation) Bytes() int {
-	return r.wide.bytes() + bytesOf(r.items) + bytesOf(r.refs) + bytesOf(r.keys) + bytesOf(r.index.slots) + bytesOf(r.copies) +
-		bytesOf(r.wanted) + bytesOf(r.probes) + bytesOf(r.encoded) + bytesOf(r.words) + r.writes.bytes() + r.extraBytes
+func (ev *Evaluation) Bytes() int {
+	return ev.wide.bytes() + bytesOf(ev.items) + bytesOf(ev.refs) + bytesOf(ev.keys) + bytesOf(ev.index.slots) + bytesOf(ev.copies) +
+		bytesOf(ev.wanted) + bytesOf(ev.probes) + bytesOf(ev.encoded) + bytesOf(ev.words) + ev.writes.bytes() + ev.extraBytes
 }
 
 // Next returns the verdict on the next added command that the policy watches,
 // or nil after the last.
-func (r *Evaluation) Next() *Verdict {
-	if r.next == len(r.items) {
+func (ev *Evaluation) Next() *Verdict {
+	if ev.next == len(ev.items) {
 		return nil
 	}
-	it := &r.items[r.next]
-	r.next++
+	it := &ev.items[ev.next]
+	ev.next++
 	if it.verdict == nil {
-		r.pass(it)
+		ev.pass(it)
 	}
 	if v := it.verdict; len(v.Findings) > 0 && (v.Action == Pass || v.Observe) {
-		r.judge.reported.add(it.spec, &v.Findings[len(v.Findings)-1])
+		ev.judge.reported.add(it.spec, &v.Findings[len(v.Findings)-1])
 	}
 	return it.verdict
 }

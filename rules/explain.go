@@ -21,11 +21,11 @@ func AnswerTo(p Probe, reply []byte) Answer {
 }
 
 // Run sends every round of probes through send, and returns how many rounds there were.
-func (r *Evaluation) Run(send Sender) (rounds int) {
-	for probes := r.Probes(); len(probes) > 0; probes = r.Probes() {
+func (ev *Evaluation) Run(send Sender) (rounds int) {
+	for probes := ev.Probes(); len(probes) > 0; probes = ev.Probes() {
 		rounds++
 		for i, p := range probes {
-			r.Answer(i, send(p))
+			ev.Answer(i, send(p))
 		}
 	}
 	return rounds
@@ -86,11 +86,11 @@ func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, 
 	e.describeRule(&p.bigValue, j.valueAllowance(p, spec, args, c, now))
 }
 
-func (e *Explanation) describe(r *Evaluation, args [][]byte) {
-	it, p := &r.items[0], r.policy
+func (e *Explanation) describe(ev *Evaluation, args [][]byte) {
+	it, p := &ev.items[0], ev.policy
 	if p.denies[it.spec.ID] {
-		u := r.keyAccess(it.spec)
-		e.describeRule(&p.denied, p.denied.allowAll(&u, args, r.judge.keysOf(it.spec, args)))
+		u := ev.keyAccess(it.spec)
+		e.describeRule(&p.denied, p.denied.allowAll(&u, args, ev.judge.keysOf(it.spec, args)))
 	}
 	if it.rule == nil || it.verdict.Rule == config.RuleDenied && it.verdict.Action == Refuse || !it.spec.Accepts(len(args)) {
 		return
@@ -104,16 +104,16 @@ func (e *Explanation) describe(r *Evaluation, args [][]byte) {
 	if it.class() == command.CostlyWork {
 		e.because("a trim or a search is logged, never refused")
 	}
-	if len(r.keys) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isUnlimited() {
+	if len(ev.keys) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isUnlimited() {
 		e.because("its arguments keep it within the limit, so no probe is needed")
 	}
-	for i := range r.keys {
-		e.because("key %d: %s", i+1, r.keys[i].describe())
+	for i := range ev.keys {
+		e.because("key %d: %s", i+1, ev.keys[i].describe())
 	}
 	if it.extras != nil && it.ranged.state == rangeKnown {
 		e.because("%d elements were counted in the range", it.ranged.elements)
 	}
-	if count, cause := r.FailedProbes(); count > 0 {
+	if count, cause := ev.FailedProbes(); count > 0 {
 		e.because("a probe failed: %s", cause)
 	}
 }

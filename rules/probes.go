@@ -76,10 +76,10 @@ func (s *probedKey) dropCached() (dropped bool) {
 
 // lastSeen returns what is known about a key, filled in from earlier
 // evaluations. That may be out of date, so no verdict rests on it.
-func (r *Evaluation) lastSeen(i int32) facts {
-	s := &r.keys[i]
-	f, m := s.facts, r.judge.slot(s.id)
-	if m.id != s.id || r.at-m.at >= hintTTL {
+func (ev *Evaluation) lastSeen(i int32) facts {
+	s := &ev.keys[i]
+	f, m := s.facts, ev.judge.slot(s.id)
+	if m.id != s.id || ev.at-m.at >= hintTTL {
 		return f
 	}
 	if f.length < 0 {
@@ -124,41 +124,41 @@ func (d *Denials) until(a probeKind, t command.Type) *tick {
 	}
 }
 
-func (r *Evaluation) isDenied(a probeKind, t command.Type) bool {
-	if d := r.client.Denials; d == nil || r.at >= *d.until(a, t) {
+func (ev *Evaluation) isDenied(a probeKind, t command.Type) bool {
+	if d := ev.client.Denials; d == nil || ev.at >= *d.until(a, t) {
 		return false
 	}
 	if a&(probeType|probeLength|probeRange) != 0 { // the other probes are optional, so they do not count as failures
-		r.fail("a probe was denied a moment ago")
+		ev.fail("a probe was denied a moment ago")
 	}
 	return true
 }
 
-func (r *Evaluation) noteDenial(a probeKind, t command.Type) {
-	if d := r.client.Denials; d != nil {
-		*d.until(a, t) = r.at + deniedFor
+func (ev *Evaluation) noteDenial(a probeKind, t command.Type) {
+	if d := ev.client.Denials; d != nil {
+		*d.until(a, t) = ev.at + deniedFor
 	}
 }
 
-func (r *Evaluation) fail(cause string) {
-	r.failures++
-	r.cause = cause
+func (ev *Evaluation) fail(cause string) {
+	ev.failures++
+	ev.cause = cause
 }
 
-// addKey returns a key's position in r.keys. If it is new, it is added, with any facts that are
+// addKey returns a key's position in ev.keys. If it is new, it is added, with any facts that are
 // cached.
-func (r *Evaluation) addKey(at dbKey) int32 {
-	i := r.index.findOrAdd(at.id, len(r.keys))
-	if int(i) < len(r.keys) {
+func (ev *Evaluation) addKey(at dbKey) int32 {
+	i := ev.index.findOrAdd(at.id, len(ev.keys))
+	if int(i) < len(ev.keys) {
 		return i
 	}
-	r.keys = append(r.keys, probedKey{})
-	s := &r.keys[i]
+	ev.keys = append(ev.keys, probedKey{})
+	s := &ev.keys[i]
 	s.facts, s.sampled = noFacts, notKnown
-	s.key, s.id, s.db = r.copies.copy(at.key), at.id, at.db
-	s.seen = r.judge.slot(at.id).id == at.id
-	if s.seen && !r.writes.queued {
-		if f := r.judge.cachedFacts(at.id, r.at); f != nil {
+	s.key, s.id, s.db = ev.copies.copy(at.key), at.id, at.db
+	s.seen = ev.judge.slot(at.id).id == at.id
+	if s.seen && !ev.writes.queued {
+		if f := ev.judge.cachedFacts(at.id, ev.at); f != nil {
 			s.facts, s.fromCache = *f, true
 		}
 	}
@@ -166,24 +166,24 @@ func (r *Evaluation) addKey(at dbKey) int32 {
 }
 
 // want queues a probe of a key, at most once, and reports whether an answer is to come.
-func (r *Evaluation) want(i int32, a probeKind) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) want(i int32, a probeKind) bool {
+	s := &ev.keys[i]
 	if s.asked&a != 0 {
 		return s.waiting&a != 0
 	}
 	s.asked |= a
-	if r.isDenied(a, s.assumed) {
+	if ev.isDenied(a, s.assumed) {
 		s.noMemory = s.noMemory || a == probeMemory
 		return false
 	}
 	s.waiting |= a
-	r.wanted = append(r.wanted, plannedProbe{target: i, kind: a})
+	ev.wanted = append(ev.wanted, plannedProbe{target: i, kind: a})
 	return true
 }
 
 // wantLength asks for the length, after the type if the command does not imply one.
-func (r *Evaluation) wantLength(i int32, implied command.Type) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantLength(i int32, implied command.Type) bool {
+	s := &ev.keys[i]
 	switch {
 	case s.length >= 0:
 		return false
@@ -192,65 +192,65 @@ func (r *Evaluation) wantLength(i int32, implied command.Type) bool {
 	case s.typ != command.AnyType:
 		s.assumed = s.typ
 	case implied == command.AnyType:
-		return r.want(i, probeType)
+		return ev.want(i, probeType)
 	default:
 		s.assumed = implied
 	}
-	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && r.want(i, probeLength)
+	return s.assumed != command.ModuleType && s.notTypes&(1<<s.assumed) == 0 && ev.want(i, probeLength)
 }
 
 // wantLengthAgain is wantLength even if the length is known.
-func (r *Evaluation) wantLengthAgain(i int32, implied command.Type) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantLengthAgain(i int32, implied command.Type) bool {
+	s := &ev.keys[i]
 	if s.length <= 0 || s.waiting&probeLength != 0 || s.gaveUp() {
-		return r.wantLength(i, implied)
+		return ev.wantLength(i, implied)
 	}
 	s.asked &^= probeLength
-	return r.want(i, probeLength)
+	return ev.want(i, probeLength)
 }
 
 // wantPending asks how many pending entries and consumers a key has, unless it is known to be no stream.
-func (r *Evaluation) wantPending(i int32) bool {
-	s := &r.keys[i]
+func (ev *Evaluation) wantPending(i int32) bool {
+	s := &ev.keys[i]
 	mayBeStream := s.typ == command.Stream || s.typ == command.AnyType && s.asked&probeType == 0
-	return s.pending < 0 && mayBeStream && r.want(i, probePending)
+	return s.pending < 0 && mayBeStream && ev.want(i, probePending)
 }
 
 // Probes returns the next round of probes, or none once every verdict is
 // reached. The result is valid until the next call.
-func (r *Evaluation) Probes() []Probe {
-	if r.asked == len(r.wanted) {
-		r.wanted, r.asked = r.wanted[:0], 0
-		r.advance()
+func (ev *Evaluation) Probes() []Probe {
+	if ev.asked == len(ev.wanted) {
+		ev.wanted, ev.asked = ev.wanted[:0], 0
+		ev.advance()
 	}
-	r.round = r.wanted[r.asked:min(len(r.wanted), r.asked+maxRound)]
-	r.asked += len(r.round)
-	probes, buf := r.probes[:0], r.encoded[:0]
-	for _, q := range r.round {
+	ev.round = ev.wanted[ev.asked:min(len(ev.wanted), ev.asked+maxRound)]
+	ev.asked += len(ev.round)
+	probes, buf := ev.probes[:0], ev.encoded[:0]
+	for _, q := range ev.round {
 		var p Probe
 		start := len(buf)
 		switch q.kind {
 		case probeRange:
-			it := &r.items[q.target]
-			s := &r.keys[r.refs[it.first].keyPos]
+			it := &ev.items[q.target]
+			s := &ev.keys[ev.refs[it.first].keyPos]
 			buf, p = it.ranged.appendTo(buf, s.key), Probe{Key: s.key, DB: s.db, CountOnly: it.ranged.measureOnly}
 		case probeExists:
-			buf, p.Key = r.wide.groups[q.target].appendExists(buf)
-			p.DB = r.db
+			buf, p.Key = ev.wide.groups[q.target].appendExists(buf)
+			p.DB = ev.db
 		case probeIdle:
-			buf, p = r.wide.appendIdleProbe(buf), Probe{Key: r.wide.head[r.wide.list.First], DB: r.db}
+			buf, p = ev.wide.appendIdleProbe(buf), Probe{Key: ev.wide.head[ev.wide.list.First], DB: ev.db}
 		default:
-			s := &r.keys[q.target]
-			buf, p = r.appendProbe(buf, s, q), Probe{Key: s.key, DB: s.db, CountOnly: q.kind == probeSample}
+			s := &ev.keys[q.target]
+			buf, p = ev.appendProbe(buf, s, q), Probe{Key: s.key, DB: s.db, CountOnly: q.kind == probeSample}
 		}
 		p.Request = buf[start:len(buf):len(buf)]
 		probes = append(probes, p)
 	}
-	r.probes, r.encoded = probes, buf
+	ev.probes, ev.encoded = probes, buf
 	return probes
 }
 
-func (r *Evaluation) appendProbe(dst []byte, s *probedKey, q plannedProbe) []byte {
+func (ev *Evaluation) appendProbe(dst []byte, s *probedKey, q plannedProbe) []byte {
 	switch q.kind {
 	case probeMemory:
 		dst = append(dst, "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"...)
@@ -268,7 +268,7 @@ func (r *Evaluation) appendProbe(dst []byte, s *probedKey, q plannedProbe) []byt
 	case probeFields:
 		dst = append(dst, "*2\r\n$5\r\nHKEYS\r\n"...)
 	case probeValue:
-		return redcon.AppendBulk(redcon.AppendBulk(append(dst, "*3\r\n$7\r\nHSTRLEN\r\n"...), s.key), r.words[q.word])
+		return redcon.AppendBulk(redcon.AppendBulk(append(dst, "*3\r\n$7\r\nHSTRLEN\r\n"...), s.key), ev.words[q.word])
 	default:
 		dst = redcon.AppendBulkString(append(dst, "*2\r\n"...), s.assumed.LengthCommand())
 	}
@@ -276,27 +276,27 @@ func (r *Evaluation) appendProbe(dst []byte, s *probedKey, q plannedProbe) []byt
 }
 
 // Answer gives the outcome of the i-th probe of the last round.
-func (r *Evaluation) Answer(i int, a Answer) {
-	switch q := r.round[i]; q.kind {
+func (ev *Evaluation) Answer(i int, a Answer) {
+	switch q := ev.round[i]; q.kind {
 	case probeRange:
-		r.answerRange(&r.items[q.target], &a)
+		ev.answerRange(&ev.items[q.target], &a)
 	case probeExists:
-		r.answerExists(&r.wide.groups[q.target], &a)
+		ev.answerExists(&ev.wide.groups[q.target], &a)
 	case probeIdle:
 	default:
-		s := &r.keys[q.target]
+		s := &ev.keys[q.target]
 		s.waiting &^= q.kind
-		if r.learn(q, &a) {
-			r.judge.cacheFacts(s, r.at)
+		if ev.learn(q, &a) {
+			ev.judge.cacheFacts(s, ev.at)
 		} else {
-			r.probeFailed(s, q.kind, s.assumed, &a)
+			ev.probeFailed(s, q.kind, s.assumed, &a)
 		}
 	}
 }
 
 // learn adds an answer to its key's facts. It returns false if that is not of the expected form.
-func (r *Evaluation) learn(q plannedProbe, a *Answer) bool {
-	s := &r.keys[q.target]
+func (ev *Evaluation) learn(q plannedProbe, a *Answer) bool {
+	s := &ev.keys[q.target]
 	kind, line := firstLine(a)
 	n, isNumber := resp.ParseInt(line)
 	isNumber = isNumber && kind == ':' && n >= 0
@@ -325,7 +325,7 @@ func (r *Evaluation) learn(q plannedProbe, a *Answer) bool {
 	case kind == '*' && q.kind == probeSparse:
 		s.sparse = command.ShowsLargeTable(a.Reply)
 	case kind == '*' && q.kind == probeFields:
-		r.answerFields(q.target, a.Reply)
+		ev.answerFields(q.target, a.Reply)
 	case kind != '-' && !a.Lost && q.kind == probeSample:
 		s.content = share(a.Bytes, max(s.length, 0), s.sampleSize())
 	default:
@@ -343,14 +343,14 @@ func firstLine(a *Answer) (kind byte, line []byte) {
 }
 
 // probeFailed sorts out why a probe has no answer, and what is still worth asking.
-func (r *Evaluation) probeFailed(s *probedKey, q probeKind, t command.Type, a *Answer) {
+func (ev *Evaluation) probeFailed(s *probedKey, q probeKind, t command.Type, a *Answer) {
 	kind, text := firstLine(a)
 	code, _, _ := bytes.Cut(text, []byte(" "))
 	switch {
 	case a.Lost:
-		r.fail("no connection to Redis")
+		ev.fail("no connection to Redis")
 	case kind != '-':
-		r.fail("a probe's reply was not of the expected type")
+		ev.fail("a probe's reply was not of the expected type")
 	case string(code) == "WRONGTYPE" && q == probePending:
 		s.pending = 0
 		return
@@ -361,14 +361,14 @@ func (r *Evaluation) probeFailed(s *probedKey, q probeKind, t command.Type, a *A
 	case resp.KindOfError(text) == resp.NotLoggedIn:
 		s.redisRejects = true
 	case resp.KindOfError(text).Unavailable():
-		r.noteDenial(q, t)
+		ev.noteDenial(q, t)
 		s.noMemory = s.noMemory || q == probeMemory
-		r.fail(probeName(q, t) + " is denied or missing")
+		ev.fail(probeName(q, t) + " is denied or missing")
 		return
 	case string(code) == "ERR" && q == probeRange: // the client's own range is malformed
 		return
 	default:
-		r.fail(probeName(q, t) + " answered " + strconv.QuoteToASCII(string(code[:min(len(code), 32)])))
+		ev.fail(probeName(q, t) + " answered " + strconv.QuoteToASCII(string(code[:min(len(code), 32)])))
 	}
 	s.asked = allProbes // send nothing more about this key
 }

@@ -75,41 +75,41 @@ func (p *rangeProbe) appendTo(dst, key []byte) []byte {
 
 // wantRange asks for the count of an item's range, or the next step of its
 // stepped read, and reports whether an answer is to come.
-func (r *Evaluation) wantRange(i int) bool {
-	it := &r.items[i]
-	p, keyPos := &it.ranged, r.refs[it.first].keyPos
+func (ev *Evaluation) wantRange(i int) bool {
+	it := &ev.items[i]
+	p, keyPos := &it.ranged, ev.refs[it.first].keyPos
 	switch {
 	case p.state == rangePending:
 		return true
 	case p.state == rangeFailed || p.ended:
 		return false
-	case r.keys[keyPos].gaveUp() || r.isDenied(probeRange, it.Type):
+	case ev.keys[keyPos].gaveUp() || ev.isDenied(probeRange, it.Type):
 		p.state = rangeFailed
 		return false
 	}
-	if it.Measure == command.Stepped && !r.planStep(it, keyPos) {
+	if it.Measure == command.Stepped && !ev.planStep(it, keyPos) {
 		return true
 	}
 	p.state = rangePending
-	r.wanted = append(r.wanted, plannedProbe{target: int32(i), kind: probeRange})
+	ev.wanted = append(ev.wanted, plannedProbe{target: int32(i), kind: probeRange})
 	return true
 }
 
 // planStep chooses the size of the next step. It returns false if the step has to wait for a later
 // round.
-func (r *Evaluation) planStep(it *item, keyPos int32) bool {
+func (ev *Evaluation) planStep(it *item, keyPos int32) bool {
 	p, isFirst := &it.ranged, it.ranged.state == rangeUnasked
 	elements, bytes := min(stepGrowth*p.step, maxStepElements), int64(maxStepBytes)
 	if isFirst {
 		elements, bytes = firstStepElements, firstStepBytes
-		if last := r.lastSeen(keyPos); last.length > 0 && !it.IgnoresBytes {
+		if last := ev.lastSeen(keyPos); last.length > 0 && !it.IgnoresBytes {
 			p.average = last.memory / last.length
 		}
 	}
 	step := min(elements, max(bytes/max(p.average, 1), 1), it.maxSteppedElements()-p.elements)
 	expected := multiply(step, max(p.average, 1))
 	isCostly := !isFirst || expected > maxStepBytes
-	if isCostly && !r.maySendCostly(it, max(expected, maxStepBytes/2)) {
+	if isCostly && !ev.maySendCostly(it, max(expected, maxStepBytes/2)) {
 		return false
 	}
 	p.step, p.measureOnly = step, isFirst && p.average > it.limit.bytes
@@ -118,7 +118,7 @@ func (r *Evaluation) planStep(it *item, keyPos int32) bool {
 
 func (it *item) maxSteppedElements() int64 { return min(it.Cap, add(it.limit.elements, 1)) }
 
-func (r *Evaluation) answerRange(it *item, a *Answer) {
+func (ev *Evaluation) answerRange(it *item, a *Answer) {
 	p := &it.ranged
 	kind, line := firstLine(a)
 	switch {
@@ -130,7 +130,7 @@ func (r *Evaluation) answerRange(it *item, a *Answer) {
 		p.state, p.ended = rangeKnown, true
 	default:
 		p.state = rangeFailed
-		r.probeFailed(&r.keys[r.refs[it.first].keyPos], probeRange, it.Type, a)
+		ev.probeFailed(&ev.keys[ev.refs[it.first].keyPos], probeRange, it.Type, a)
 	}
 }
 
@@ -158,14 +158,14 @@ func (it *item) answerStep(a *Answer) {
 }
 
 // rangeCost bounds an item's cost by the count of its range, given the size of its key.
-func (r *Evaluation) rangeCost(it *item, key size) size {
-	p, k := &it.ranged, &r.refs[it.first]
+func (ev *Evaluation) rangeCost(it *item, key size) size {
+	p, k := &it.ranged, &ev.refs[it.first]
 	in := size{p.elements, p.elements, p.bytes, p.bytes}
 	if !p.ended {
 		in.high, in.highBytes = unbounded, unbounded
 	}
 	if k.writeEffect != nil {
-		in = r.rangeAfterWrites(it, k.writeEffect, in)
+		in = ev.rangeAfterWrites(it, k.writeEffect, in)
 	}
 	c := size{low: taken(&it.Extent, it.Type, in.low), high: taken(&it.Extent, it.Type, in.high)}
 	switch {
@@ -179,23 +179,23 @@ func (r *Evaluation) rangeCost(it *item, key size) size {
 }
 
 // rangeAfterWrites allows for writes that move elements into a range, and out of it.
-func (r *Evaluation) rangeAfterWrites(it *item, d *writeEffect, in size) size {
+func (ev *Evaluation) rangeAfterWrites(it *item, d *writeEffect, in size) size {
 	moved := int64(0)
 	if it.Measure == command.Counted { // a member's score can change
 		moved = d.bounds.added
 	}
-	if !r.writes.queued && !it.skipsSecondLook {
+	if !ev.writes.queued && !it.skipsSecondLook {
 		if d.bounds.unknown {
 			return size{high: unbounded, highBytes: unbounded}
 		}
-		after := d.bounds.apply(in, r.copiedIn(it, d))
+		after := d.bounds.apply(in, ev.copiedIn(it, d))
 		after.low = max(after.low-moved, 0)
 		if d.onlyGrows() {
 			after.lowBytes = in.lowBytes
 		}
 		return after
 	}
-	if d.likely.replaced || d.likely.unknown && r.writes.queued {
+	if d.likely.replaced || d.likely.unknown && ev.writes.queued {
 		return size{}
 	}
 	in.low = max(in.low-add(d.likely.removed, min(moved, d.likely.added)), 0)

@@ -38,19 +38,19 @@ type retry struct {
 
 // wantByLastSize is a shortcut for keys that were too big when last seen. It skips the first
 // round, which would only fail to pass them again, and asks for their lengths at once.
-func (r *Evaluation) wantByLastSize(i int) (waiting bool) {
-	it := &r.items[i]
-	refs := r.refs[it.first:it.end]
+func (ev *Evaluation) wantByLastSize(i int) (waiting bool) {
+	it := &ev.items[i]
+	refs := ev.refs[it.first:it.end]
 	var total size
 	for k := range refs {
-		if r.needsProbes(it, &refs[k]) {
-			last := r.lastSeen(refs[k].keyPos)
+		if ev.needsProbes(it, &refs[k]) {
+			last := ev.lastSeen(refs[k].keyPos)
 			if last.memory < 0 && last.length > 0 && !it.IgnoresBytes && last.typ != command.String {
 				return false // memory is needed for the log, and to size the first step of a range
 			}
 			s := last.size(&it.Extent, it.class())
 			if it.hasRange() {
-				return min(s.low, it.Cap) > it.limit.elements && r.wantRange(i)
+				return min(s.low, it.Cap) > it.limit.elements && ev.wantRange(i)
 			}
 			total = total.plus(cost(&it.Extent, last.typ, s))
 		}
@@ -59,7 +59,7 @@ func (r *Evaluation) wantByLastSize(i int) (waiting bool) {
 		return false
 	}
 	for k := range refs {
-		if r.needsProbes(it, &refs[k]) && r.wantLengthByLastType(it, refs[k].keyPos) {
+		if ev.needsProbes(it, &refs[k]) && ev.wantLengthByLastType(it, refs[k].keyPos) {
 			waiting = true
 		}
 	}
@@ -68,36 +68,36 @@ func (r *Evaluation) wantByLastSize(i int) (waiting bool) {
 
 // wantLengthByLastType is wantLength, but assumes the type that the key had a moment ago instead
 // of sending TYPE.
-func (r *Evaluation) wantLengthByLastType(it *item, i int32) bool {
-	implied, last := it.Type, r.lastSeen(i)
-	if implied == command.AnyType && r.keys[i].asked&(probeLength|probeType) == 0 && r.keys[i].notTypes == 0 {
+func (ev *Evaluation) wantLengthByLastType(it *item, i int32) bool {
+	implied, last := it.Type, ev.lastSeen(i)
+	if implied == command.AnyType && ev.keys[i].asked&(probeLength|probeType) == 0 && ev.keys[i].notTypes == 0 {
 		implied = last.typ
 	}
-	waiting := r.wantLength(i, implied)
-	return it.Pending && last.pending > 0 && r.wantPending(i) || waiting
+	waiting := ev.wantLength(i, implied)
+	return it.Pending && last.pending > 0 && ev.wantPending(i) || waiting
 }
 
 // identity returns the key and the hash under which an item's note is stored. ok is false if the
 // item can have no note, since writes before it would make a retry a different read.
-func (r *Evaluation) identity(it *item) (key keyID, request uint64, ok bool) {
+func (ev *Evaluation) identity(it *item) (key keyID, request uint64, ok bool) {
 	request = mix(uint64(it.spec.ID), maphash.Comparable(keySeed, it.Extent))
 	if it.hasRange() {
 		request = mix(request, it.ranged.hash)
 	}
-	for _, k := range r.refs[it.first:it.end] {
+	for _, k := range ev.refs[it.first:it.end] {
 		if k.keyPos == exempt {
 			continue
 		}
 		if k.writeEffect != nil && !it.isOnlyAppendedTo(&k) {
 			return 0, 0, false
 		}
-		id := r.keys[k.keyPos].id
+		id := ev.keys[k.keyPos].id
 		request = mix(request, uint64(id))
 		if !ok {
 			key, ok = id, true
 		}
 	}
-	return key, request, ok && r.wide == nil
+	return key, request, ok && ev.wide == nil
 }
 
 // isOnlyAppendedTo reports whether the writes before an item can only add to what it reads.
@@ -106,16 +106,16 @@ func (it *item) isOnlyAppendedTo(k *ref) bool {
 }
 
 // findMeasurement sets it.oversized if an earlier evaluation has noted the same read as too large.
-func (r *Evaluation) findMeasurement(it *item) {
-	keyPos := r.refs[it.first].keyPos
-	if keyPos != exempt && len(r.judge.guard.oversized.near(r.keys[keyPos].id)) == 0 {
+func (ev *Evaluation) findMeasurement(it *item) {
+	keyPos := ev.refs[it.first].keyPos
+	if keyPos != exempt && len(ev.judge.guard.oversized.near(ev.keys[keyPos].id)) == 0 {
 		return
 	}
-	key, request, ok := r.identity(it)
+	key, request, ok := ev.identity(it)
 	if !ok {
 		return
 	}
-	read := r.judge.guard.oversized.find(key, request, r.at)
+	read := ev.judge.guard.oversized.find(key, request, ev.at)
 	if read != nil && read.evidence == byProbes && read.cost.exceeds(it.limit.limits) && read != it.ensureExtras().dismissed {
 		it.oversized, it.checks = read, 0
 	}
@@ -124,63 +124,63 @@ func (r *Evaluation) findMeasurement(it *item) {
 // recheck refuses an item again if its keys have not shrunk since its note was made. It returns
 // true if it has decided the item or is waiting for probes, and false if the item must be judged
 // like any other.
-func (r *Evaluation) recheck(i int) bool {
-	it := &r.items[i]
+func (ev *Evaluation) recheck(i int) bool {
+	it := &ev.items[i]
 	read := it.oversized
-	r.dropCached(it)
+	ev.dropCached(it)
 	var applies bool
 	if read.isByReply() {
-		applies = r.recheckReply(it)
+		applies = ev.recheckReply(it)
 	} else {
-		applies = r.recheckMeasurement(i)
+		applies = ev.recheckMeasurement(i)
 	}
 	if applies {
 		return true
 	}
 	it.oversized, it.dismissed = nil, read
 	if argumentsClear(it.class(), &it.Extent, it.limit.limits) {
-		r.pass(it)
+		ev.pass(it)
 	}
 	return it.verdict != nil
 }
 
 // recheckMeasurement is recheck for a note that probes led to.
-func (r *Evaluation) recheckMeasurement(i int) bool {
-	it := &r.items[i]
+func (ev *Evaluation) recheckMeasurement(i int) bool {
+	it := &ev.items[i]
 	read := it.oversized
 	if it.checks == 0 {
 		// Each retry costs one probe. The other figures are compared at most once per cacheTTL.
 		it.checks = read.keys.bestProbe(it)
-		if r.at-tick(read.checked.Load()) >= cacheTTL {
+		if ev.at-tick(read.checked.Load()) >= cacheTTL {
 			it.checks = read.keys.probes()
-			read.checked.Store(int64(r.at))
+			read.checked.Store(int64(ev.at))
 		}
 	}
-	if r.wantSnapshot(i, it.checks) {
+	if ev.wantSnapshot(i, it.checks) {
 		return true
 	}
-	if now := r.snapshotOf(it); !now.covers(read.keys, it.checks) {
-		r.judge.guard.oversized.forget(read)
+	if now := ev.snapshotOf(it); !now.covers(read.keys, it.checks) {
+		ev.judge.guard.oversized.forget(read)
 		return false
 	}
 	f := read.finding
-	f.Key, it.cost = r.refs[it.first+read.mainKey].key, read.cost
-	r.decide(it, r.overLimit(it, f))
+	f.Key, it.cost = ev.refs[it.first+read.mainKey].key, read.cost
+	ev.decide(it, ev.overLimit(it, f))
 	return true
 }
 
 // recheckReply is recheck for a note that an oversized reply led to.
-func (r *Evaluation) recheckReply(it *item) bool {
-	k, read := &r.refs[it.first], it.oversized
-	s, table := &r.keys[k.keyPos], &r.judge.guard.oversized
+func (ev *Evaluation) recheckReply(it *item) bool {
+	k, read := &ev.refs[it.first], it.oversized
+	s, table := &ev.keys[k.keyPos], &ev.judge.guard.oversized
 	switch {
 	case k.writeEffect != nil:
-		if !r.mayLookAgain(it) {
+		if !ev.mayLookAgain(it) {
 			return false
 		}
-		r.lookAgain(it, true)
+		ev.lookAgain(it, true)
 		return true
-	case r.needsProbes(it, k) && r.wantLengthByLastType(it, k.keyPos):
+	case ev.needsProbes(it, k) && ev.wantLengthByLastType(it, k.keyPos):
 		return true
 	case s.length < 0:
 		return false
@@ -190,7 +190,7 @@ func (r *Evaluation) recheckReply(it *item) bool {
 	case read.evidence == byReplyAlone:
 		// Memory must agree that the key is still large. If it does not, as with a
 		// compressed list, the length is kept for the next reply to build on.
-		if r.want(k.keyPos, probeMemory) || r.wantAllSamples(k.keyPos, it.limit.elements) {
+		if ev.want(k.keyPos, probeMemory) || ev.wantAllSamples(k.keyPos, it.limit.elements) {
 			return true
 		}
 		next := &oversizedRead{key: read.key, request: read.request, evidence: byReplyAlone, until: read.until, cost: read.cost, keys: lengthOnly(s.length)}
@@ -203,19 +203,19 @@ func (r *Evaluation) recheckReply(it *item) bool {
 		}
 	}
 	it.cost = read.cost
-	f := r.finding(it, k)
+	f := ev.finding(it, k)
 	f.Bytes = max(f.Bytes, read.cost.lowBytes)
-	r.decide(it, r.overLimit(it, f))
+	ev.decide(it, ev.overLimit(it, f))
 	return true
 }
 
 // rememberMeasurement makes a note of an item that costly probes have found too large. It returns
 // true if it must first wait for the probes of the note's snapshot.
-func (r *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
-	it := &r.items[i]
+func (ev *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
+	it := &ev.items[i]
 	byBytes := it.cost.low <= it.limit.elements
-	key, request, ok := r.identity(it)
-	if !ok || it.Measure != command.Stepped && (!byBytes || !r.restsOnCostlyProbes(it)) {
+	key, request, ok := ev.identity(it)
+	if !ok || it.Measure != command.Stepped && (!byBytes || !ev.restsOnCostlyProbes(it)) {
 		return false
 	}
 	kinds := probeLength
@@ -225,27 +225,27 @@ func (r *Evaluation) rememberMeasurement(i int, main *ref) (waiting bool) {
 	case byBytes:
 		kinds |= probeMemory
 	}
-	if r.wantSnapshot(i, kinds) {
+	if ev.wantSnapshot(i, kinds) {
 		return true
 	}
-	read := &oversizedRead{key: key, request: request, until: r.at + probesRememberedFor, cost: it.cost, keys: r.snapshotOf(it), finding: r.finding(it, main)}
+	read := &oversizedRead{key: key, request: request, until: ev.at + probesRememberedFor, cost: it.cost, keys: ev.snapshotOf(it), finding: ev.finding(it, main)}
 	read.finding.Key = nil
 	if !byBytes {
 		read.keys.memory = notKnown
 	}
-	for &r.refs[it.first+read.mainKey] != main {
+	for &ev.refs[it.first+read.mainKey] != main {
 		read.mainKey++
 	}
-	read.checked.Store(int64(r.at))
+	read.checked.Store(int64(ev.at))
 	if read.keys.bestProbe(it) != 0 {
-		r.judge.guard.oversized.note(read)
+		ev.judge.guard.oversized.note(read)
 	}
 	return false
 }
 
-func (r *Evaluation) restsOnCostlyProbes(it *item) bool {
-	for _, k := range r.refs[it.first:it.end] {
-		if k.keyPos != exempt && r.keys[k.keyPos].asked&costlyProbes != 0 {
+func (ev *Evaluation) restsOnCostlyProbes(it *item) bool {
+	for _, k := range ev.refs[it.first:it.end] {
+		if k.keyPos != exempt && ev.keys[k.keyPos].asked&costlyProbes != 0 {
 			return true
 		}
 	}
@@ -254,15 +254,15 @@ func (r *Evaluation) restsOnCostlyProbes(it *item) bool {
 
 // maySendCostly reports whether an item may now send a probe that returns about so many bytes. If
 // not, some other probe is under way, and the item tries again in the next round.
-func (r *Evaluation) maySendCostly(it *item, bytes int64) bool {
-	if r.costlyBytes >= maxCostlyBytes || it.ensureExtras().polledIn == r.rounds {
+func (ev *Evaluation) maySendCostly(it *item, bytes int64) bool {
+	if ev.costlyBytes >= maxCostlyBytes || it.ensureExtras().polledIn == ev.rounds {
 		return false
 	}
-	if !it.measured && r.waitsForAnother(it) {
-		it.polledIn = r.rounds
+	if !it.measured && ev.waitsForAnother(it) {
+		it.polledIn = ev.rounds
 		return false
 	}
-	it.measured, r.costlyBytes = true, add(r.costlyBytes, bytes)
+	it.measured, ev.costlyBytes = true, add(ev.costlyBytes, bytes)
 	return true
 }
 
@@ -272,58 +272,58 @@ func (r *Evaluation) maySendCostly(it *item, bytes int64) bool {
 //
 // It waits for one measurement only. If that leaves no note, the read is within its limits, and
 // each client's probes cost no more than its read will.
-func (r *Evaluation) waitsForAnother(it *item) bool {
-	key, request, ok := r.identity(it)
+func (ev *Evaluation) waitsForAnother(it *item) bool {
+	key, request, ok := ev.identity(it)
 	if !ok {
 		return false
 	}
-	table := &r.judge.guard.oversized
+	table := &ev.judge.guard.oversized
 	if it.polls == 0 {
-		claim := &oversizedRead{key: key, request: request, evidence: inProgress, until: r.at + probesRememberedFor}
-		if table.claim(claim, r.at) {
+		claim := &oversizedRead{key: key, request: request, evidence: inProgress, until: ev.at + probesRememberedFor}
+		if table.claim(claim, ev.at) {
 			it.claim = claim
-			r.claims++
+			ev.claims++
 			return false
 		}
 	}
-	other := table.find(key, request, r.at)
+	other := table.find(key, request, ev.at)
 	if it.polls == 0 {
 		it.awaited = other
 	}
 	isNewResult := other != nil && other.evidence == byProbes && other != it.dismissed && other.cost.exceeds(it.limit.limits)
 	isInProgress := other != nil && other.evidence == inProgress && other == it.awaited
 	it.polls++
-	i, _ := r.index.find(key)
-	return (isNewResult || isInProgress) && it.polls <= maxPolls && r.wantLengthAgain(i, it.Type)
+	i, _ := ev.index.find(key)
+	return (isNewResult || isInProgress) && it.polls <= maxPolls && ev.wantLengthAgain(i, it.Type)
 }
 
 // endMeasurement lets the evaluations that wait for an item go on.
-func (r *Evaluation) endMeasurement(it *item) {
+func (ev *Evaluation) endMeasurement(it *item) {
 	if it.extras != nil && it.claim != nil {
-		r.judge.guard.oversized.forget(it.claim)
+		ev.judge.guard.oversized.forget(it.claim)
 		it.claim = nil
-		r.claims--
+		ev.claims--
 	}
 }
 
-func (r *Evaluation) wantSnapshot(i int, kinds probeKind) (waiting bool) {
-	it := &r.items[i]
-	for _, k := range r.refs[it.first:it.end] {
+func (ev *Evaluation) wantSnapshot(i int, kinds probeKind) (waiting bool) {
+	it := &ev.items[i]
+	for _, k := range ev.refs[it.first:it.end] {
 		if k.keyPos == exempt {
 			continue
 		}
-		waiting = kinds&probeLength != 0 && r.wantLengthByLastType(it, k.keyPos) || waiting
-		waiting = kinds&probeMemory != 0 && r.want(k.keyPos, probeMemory) || waiting
-		waiting = kinds&probePending != 0 && r.wantPending(k.keyPos) || waiting
+		waiting = kinds&probeLength != 0 && ev.wantLengthByLastType(it, k.keyPos) || waiting
+		waiting = kinds&probeMemory != 0 && ev.want(k.keyPos, probeMemory) || waiting
+		waiting = kinds&probePending != 0 && ev.wantPending(k.keyPos) || waiting
 	}
-	return kinds&probeRange != 0 && r.wantRange(i) || waiting
+	return kinds&probeRange != 0 && ev.wantRange(i) || waiting
 }
 
-func (r *Evaluation) snapshotOf(it *item) sizeSnapshot {
+func (ev *Evaluation) snapshotOf(it *item) sizeSnapshot {
 	f := sizeSnapshot{counted: notKnown}
-	for _, k := range r.refs[it.first:it.end] {
+	for _, k := range ev.refs[it.first:it.end] {
 		if k.keyPos != exempt {
-			s := &r.keys[k.keyPos]
+			s := &ev.keys[k.keyPos]
 			f.length = addKnown(f.length, s.length)
 			f.memory = addKnown(f.memory, s.sampled)
 			f.pending = addKnown(f.pending, s.pending)

@@ -106,21 +106,21 @@ func TestReadSentByManyAtOnceIsMeasuredOnce(t *testing.T) {
 	s.repeat(9000, "'HSET', 'h', i, string.rep('x', 3000)")
 	for _, line := range []string{"XRANGE x 5 8900", "HGETALL h"} {
 		s.resetCounts()
-		reviews := make([]*rules.Evaluation, 50)
-		for i := range reviews {
-			reviews[i] = s.guard.NewJudge().Begin(&s.client, nil, s.now)
-			reviews[i].Add(command.Lookup(words(line)), words(line))
+		evaluations := make([]*rules.Evaluation, 50)
+		for i := range evaluations {
+			evaluations[i] = s.guard.NewJudge().Begin(&s.client, nil, s.now)
+			evaluations[i].Add(command.Lookup(words(line)), words(line))
 		}
 		for asked := true; asked; {
 			asked = false
-			for _, r := range reviews {
+			for _, r := range evaluations {
 				for i, p := range r.Probes() {
 					r.Answer(i, s.send(p))
 					asked = true
 				}
 			}
 		}
-		for _, r := range reviews {
+		for _, r := range evaluations {
 			if v := r.Next(); v.Action != rules.Refuse {
 				t.Errorf("%s: %v", line, v.Action)
 			}

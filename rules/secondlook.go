@@ -30,36 +30,36 @@ type Pipeline struct {
 	maxDependents int
 }
 
-func (r *Evaluation) pipeline() *Pipeline {
-	p := r.client.Pipeline
+func (ev *Evaluation) pipeline() *Pipeline {
+	p := ev.client.Pipeline
 	if p == nil {
-		p = &r.judge.pipeline
+		p = &ev.judge.pipeline
 	}
-	if p.maxDependents != 0 && r.at-p.lastUsed > pipelinePause {
+	if p.maxDependents != 0 && ev.at-p.lastUsed > pipelinePause {
 		*p = Pipeline{}
 	}
 	return p
 }
 
 // hasRoomForDependent counts a read that follows a write to its keys, and reports whether the evaluation takes it.
-func (r *Evaluation) hasRoomForDependent() bool {
-	r.dependents++
-	limit := r.pipeline().maxDependents
-	return limit == 0 || r.dependents <= limit || r.inMulti
+func (ev *Evaluation) hasRoomForDependent() bool {
+	ev.dependents++
+	limit := ev.pipeline().maxDependents
+	return limit == 0 || ev.dependents <= limit || ev.inMulti
 }
 
 // skipSecondLook lets an item be judged by probes made before the writes, if the pipeline allows
 // that now.
-func (r *Evaluation) skipSecondLook(it *item) bool {
-	p := r.pipeline()
+func (ev *Evaluation) skipSecondLook(it *item) bool {
+	p := ev.pipeline()
 	if p.unchecked == 0 {
 		return false
 	}
 	p.unchecked--
 	it.skipsSecondLook = true
 	for i := it.first; i < it.end; i++ {
-		if k := &r.refs[i]; k.writeEffect != nil && k.keyPos != exempt && k.writeEffect.likely.source.isSet() {
-			k.keyPos = r.addKey(k.writeEffect.likely.source)
+		if k := &ev.refs[i]; k.writeEffect != nil && k.keyPos != exempt && k.writeEffect.likely.source.isSet() {
+			k.keyPos = ev.addKey(k.writeEffect.likely.source)
 			if it.hasRange() {
 				it.ranged.state = rangeFailed // it has counted in the wrong key
 			}
@@ -70,17 +70,17 @@ func (r *Evaluation) skipSecondLook(it *item) bool {
 
 // lookAgain puts an item off until the writes before it have been sent.
 // expectsExcess says that it is probably over its limit.
-func (r *Evaluation) lookAgain(it *item, expectsExcess bool) {
+func (ev *Evaluation) lookAgain(it *item, expectsExcess bool) {
 	it.verdict = evaluateAgain
-	if r.needsSecondLook {
+	if ev.needsSecondLook {
 		return
 	}
-	p := r.pipeline()
+	p := ev.pipeline()
 	p.looks++
 	if expectsExcess {
 		p.looks = 0
 	}
-	r.needsSecondLook = true
+	ev.needsSecondLook = true
 }
 
 // uncheckedReads returns how many reads may skip their second look after the one that is due.
@@ -96,22 +96,22 @@ func (p *Pipeline) uncheckedReads() int {
 }
 
 // updatePipeline prepares the pipeline for the connection's next evaluation.
-func (r *Evaluation) updatePipeline() {
-	p := r.pipeline()
-	if r.writes.queued || p.maxDependents == 0 && !r.needsSecondLook {
+func (ev *Evaluation) updatePipeline() {
+	p := ev.pipeline()
+	if ev.writes.queued || p.maxDependents == 0 && !ev.needsSecondLook {
 		return
 	}
 	// After a second look, the read that needed it is the first item. If it was too big, stop skipping looks.
-	if len(r.items) > 0 && r.items[0].verdict != nil && len(r.items[0].verdict.Findings) > 0 {
+	if len(ev.items) > 0 && ev.items[0].verdict != nil && len(ev.items[0].verdict.Findings) > 0 {
 		p.looks, p.unchecked = 0, 0
 	}
-	p.lastUsed = r.at
+	p.lastUsed = ev.at
 	switch {
-	case r.needsSecondLook:
+	case ev.needsSecondLook:
 		p.unchecked, p.maxDependents = p.uncheckedReads(), p.uncheckedReads()+minDependents
-	case r.dependents >= p.maxDependents:
+	case ev.dependents >= p.maxDependents:
 		p.maxDependents = min(lookGrowth*p.maxDependents, maxUnchecked)
-	case r.added < longEvaluation:
+	case ev.added < longEvaluation:
 		*p = Pipeline{}
 	}
 }

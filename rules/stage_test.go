@@ -185,7 +185,7 @@ func (s *stage) evaluateRun(tx *rules.Transaction, lines []string) (verdicts []r
 		verdicts = append(verdicts, v)
 	}
 	if len(verdicts) == 0 || verdicts[0].Action == rules.Again || r.Next() != nil {
-		s.t.Fatalf("the review of %.60q gave %d verdicts", lines[0], len(verdicts))
+		s.t.Fatalf("the evaluation of %.60q gave %d verdicts", lines[0], len(verdicts))
 	}
 	return verdicts
 }

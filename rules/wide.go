@@ -83,10 +83,10 @@ func (c *cursor) seek(index int) bool {
 // AddWide takes a watched command of argc words, more than WideArgs, as the only
 // command of the evaluation. head is its first words and is read only during the
 // call. raw is the whole request in RESP, and must stay as it is until Release.
-func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
+func (ev *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
 	list := spec.KeyList(head, argc)
 	if list.First > WideArgs || spec.KeyCount(head, argc) <= maxProbedKeys {
-		r.Add(spec, head) // what makes it long is values or options
+		ev.Add(spec, head) // what makes it long is values or options
 		return
 	}
 	w := &wideRequest{list: list, argc: argc, start: cursor{rest: raw[bytes.IndexByte(raw, '\n')+1:]}}
@@ -95,8 +95,8 @@ func (r *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []
 		w.head = append(w.head, w.at.next())
 	}
 	w.begin(matchingDenied)
-	r.wide = w
-	r.items = append(r.items, item{spec: spec, rule: r.policy.judges[spec.ID]})
+	ev.wide = w
+	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.judges[spec.ID]})
 }
 
 func (w *wideRequest) begin(stage wideStage) {
@@ -106,23 +106,23 @@ func (w *wideRequest) begin(stage wideStage) {
 }
 
 // advanceWide does one round's work. It returns false if the rest is up to the usual rounds.
-func (r *Evaluation) advanceWide() bool {
-	w, it := r.wide, &r.items[0]
+func (ev *Evaluation) advanceWide() bool {
+	w, it := ev.wide, &ev.items[0]
 	for it.verdict == nil && w.stage != judgedAsUsual {
 		var done bool
 		switch w.stage {
 		case matchingDenied:
-			done = r.matchDenied(it)
+			done = ev.matchDenied(it)
 		case readingOptions:
-			done = r.readOptions(it)
+			done = ev.readOptions(it)
 		case matchingLimits:
-			done = r.matchLimits(it)
+			done = ev.matchLimits(it)
 		default:
-			done = r.measureKeys(it)
+			done = ev.measureKeys(it)
 		}
 		if !done {
-			if len(r.wanted) == 0 { // an empty round would mean that the evaluation is decided
-				r.wanted = append(r.wanted, plannedProbe{kind: probeIdle})
+			if len(ev.wanted) == 0 { // an empty round would mean that the evaluation is decided
+				ev.wanted = append(ev.wanted, plannedProbe{kind: probeIdle})
 			}
 			return true
 		}
@@ -130,25 +130,25 @@ func (r *Evaluation) advanceWide() bool {
 	return it.verdict != nil
 }
 
-func (r *Evaluation) matchDenied(it *item) (done bool) {
-	w := r.wide
-	if r.policy.denies[it.spec.ID] {
-		if !r.matchKeys(&r.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
+func (ev *Evaluation) matchDenied(it *item) (done bool) {
+	w := ev.wide
+	if ev.policy.denies[it.spec.ID] {
+		if !ev.matchKeys(&ev.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
 			return false
 		}
-		if w.lowest.by == nil && r.deny(it, w.head) {
+		if w.lowest.by == nil && ev.deny(it, w.head) {
 			return true
 		}
 	}
 	w.begin(readingOptions)
 	if it.rule == nil {
-		r.pass(it)
+		ev.pass(it)
 	}
 	return true
 }
 
-func (r *Evaluation) readOptions(it *item) (done bool) {
-	w := r.wide
+func (ev *Evaluation) readOptions(it *item) (done bool) {
+	w := ev.wide
 	for w.list.Last < w.argc-1 && len(w.tail) < maxTailWords {
 		if !w.at.seek(w.skip + it.spec.Surplus(w.list, w.tail)) {
 			return false
@@ -162,13 +162,13 @@ func (r *Evaluation) readOptions(it *item) (done bool) {
 			return false // one long walk is enough for a round
 		}
 	}
-	args, d := it.spec.Abridge(w.list, w.head, w.tail), &r.judge.demand
+	args, d := it.spec.Abridge(w.list, w.head, w.tail), &ev.judge.demand
 	switch {
 	case !demandOf(it.spec, d, args):
-		r.pass(it)
+		ev.pass(it)
 	case d.Last < len(w.head)-1:
 		w.stage = judgedAsUsual
-		r.precheck(it, args)
+		ev.precheck(it, args)
 	default:
 		w.begin(matchingLimits)
 		it.Extent, w.first = d.Extent, d.First
@@ -176,15 +176,15 @@ func (r *Evaluation) readOptions(it *item) (done bool) {
 	return true
 }
 
-func (r *Evaluation) matchLimits(it *item) (done bool) {
-	w := r.wide
-	if !r.matchKeys(it.rule, it.spec, w.first, w.list.Last) {
+func (ev *Evaluation) matchLimits(it *item) (done bool) {
+	w := ev.wide
+	if !ev.matchKeys(it.rule, it.spec, w.first, w.list.Last) {
 		return false
 	}
 	it.limit = w.lowest
 	args := it.spec.Abridge(w.list, w.head, w.tail)
-	demandOf(it.spec, &r.judge.demand, args) // again, since other evaluations have overwritten it
-	if !r.decideByArguments(it, args, w.list.Last-w.first+1) {
+	demandOf(it.spec, &ev.judge.demand, args) // again, since other evaluations have overwritten it
+	if !ev.decideByArguments(it, args, w.list.Last-w.first+1) {
 		w.begin(measuringKeys)
 	}
 	return true
@@ -192,8 +192,8 @@ func (r *Evaluation) matchLimits(it *item) (done bool) {
 
 // matchKeys finds the lowest limits that a rule has for the keys from first to
 // last, and reports whether it has seen enough of them.
-func (r *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
-	w, u := r.wide, r.keyAccess(spec)
+func (ev *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
+	w, u := ev.wide, ev.keyAccess(spec)
 	floor := rule.allow(&u) // no key has less than a request without keys
 	if rule.exemptions.count == 0 || floor.isUnlimited() {
 		w.lowest = floor

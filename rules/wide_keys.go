@@ -39,20 +39,20 @@ type keyGroup struct {
 }
 
 // measureKeys does one round's work, and reports whether the item is decided.
-func (r *Evaluation) measureKeys(it *item) bool {
-	w := r.wide
+func (ev *Evaluation) measureKeys(it *item) bool {
+	w := ev.wide
 	for hasRead := false; ; {
 		switch {
-		case it.end > 0 && r.wantBatch(it):
+		case it.end > 0 && ev.wantBatch(it):
 			return false
-		case it.end > 0 && r.addBatch(it):
+		case it.end > 0 && ev.addBatch(it):
 			return true
 		case w.taken < len(w.groups):
-			r.takeBatch(it)
+			ev.takeBatch(it)
 		case w.at.index > w.list.Last:
-			r.decideWide(it)
+			ev.decideWide(it)
 			return true
-		case hasRead || r.wantGroups(it):
+		case hasRead || ev.wantGroups(it):
 			return false
 		default:
 			hasRead = true
@@ -61,8 +61,8 @@ func (r *Evaluation) measureKeys(it *item) bool {
 }
 
 // wantGroups reads the next groups of keys, and reports whether it has asked which of them exist.
-func (r *Evaluation) wantGroups(it *item) (waiting bool) {
-	w := r.wide
+func (ev *Evaluation) wantGroups(it *item) (waiting bool) {
+	w := ev.wide
 	w.at.seek(w.first)
 	w.groups, w.taken = w.groups[:0], 0
 	// An intersection is settled by its first small key, so it starts with few, and needs no EXISTS.
@@ -70,7 +70,7 @@ func (r *Evaluation) wantGroups(it *item) (waiting bool) {
 	if it.Measure == command.Smallest {
 		groups = min(1+w.batches*w.batches, maxBatchKeys/groupKeys)
 	} else {
-		waiting = !r.isDenied(probeExists, command.AnyType)
+		waiting = !ev.isDenied(probeExists, command.AnyType)
 	}
 	for end := len(w.at.rest) - maxGroupsBytes; len(w.groups) < groups && len(w.at.rest) > end && w.at.index <= w.list.Last; {
 		from := w.at
@@ -78,7 +78,7 @@ func (r *Evaluation) wantGroups(it *item) (waiting bool) {
 			w.at.next()
 		}
 		if waiting {
-			r.wanted = append(r.wanted, plannedProbe{target: int32(len(w.groups)), kind: probeExists})
+			ev.wanted = append(ev.wanted, plannedProbe{target: int32(len(w.groups)), kind: probeExists})
 		}
 		w.groups = append(w.groups, keyGroup{encoded: from.rest[:len(from.rest)-len(w.at.rest)], count: w.at.index - from.index})
 	}
@@ -90,64 +90,64 @@ func (g *keyGroup) appendExists(dst []byte) (request, firstKey []byte) {
 	return append(dst, g.encoded...), (&cursor{rest: g.encoded}).next()
 }
 
-func (r *Evaluation) answerExists(g *keyGroup, a *Answer) {
+func (ev *Evaluation) answerExists(g *keyGroup, a *Answer) {
 	kind, line := firstLine(a)
 	code, _, _ := bytes.Cut(line, []byte(" "))
 	g.missing = kind == ':' && string(line) == "0"
 	switch {
 	case kind != '-':
 	case string(code) == "CROSSSLOT": // which the command will get too
-		r.pass(&r.items[0])
+		ev.pass(&ev.items[0])
 	case resp.KindOfError(line).Unavailable():
-		r.noteDenial(probeExists, command.AnyType)
+		ev.noteDenial(probeExists, command.AnyType)
 	}
 }
 
 // takeBatch adds the next batch of keys to the item's refs, leaving out those known to be missing.
-func (r *Evaluation) takeBatch(it *item) {
-	w := r.wide
-	for ; w.taken < len(w.groups) && len(r.refs)+groupKeys <= maxBatchKeys; w.taken++ {
+func (ev *Evaluation) takeBatch(it *item) {
+	w := ev.wide
+	for ; w.taken < len(w.groups) && len(ev.refs)+groupKeys <= maxBatchKeys; w.taken++ {
 		g := &w.groups[w.taken]
-		if g.missing && !r.writes.queued {
+		if g.missing && !ev.writes.queued {
 			continue
 		}
 		for keys := (cursor{rest: g.encoded}); len(keys.rest) > 0; {
-			if key := keys.next(); !g.missing || r.writes.effectOn(idOf(key, r.db)) != nil {
-				r.addRef(it, key, true)
+			if key := keys.next(); !g.missing || ev.writes.effectOn(idOf(key, ev.db)) != nil {
+				ev.addRef(it, key, true)
 			}
 		}
 	}
-	for i := range r.keys {
-		r.keys[i].dropCached()
+	for i := range ev.keys {
+		ev.keys[i].dropCached()
 	}
-	it.end = int32(len(r.refs))
+	it.end = int32(len(ev.refs))
 }
 
 // wantBatch asks for the sizes of the item's refs, as exactly as they will ever be known.
-func (r *Evaluation) wantBatch(it *item) (waiting bool) {
+func (ev *Evaluation) wantBatch(it *item) (waiting bool) {
 	it.cost.high = unbounded
-	for i := range r.refs {
-		if k := &r.refs[i]; r.needsProbes(it, k) && r.wantElementCount(it, k.keyPos) {
+	for i := range ev.refs {
+		if k := &ev.refs[i]; ev.needsProbes(it, k) && ev.wantElementCount(it, k.keyPos) {
 			waiting = true
 		}
 	}
 	if waiting || it.IgnoresBytes {
 		return waiting
 	}
-	if total, _ := r.totalWithBatch(it); cost(&it.Extent, it.Type, total).low > it.limit.elements && it.Measure == command.Sum {
+	if total, _ := ev.totalWithBatch(it); cost(&it.Extent, it.Type, total).low > it.limit.elements && it.Measure == command.Sum {
 		return false
 	}
-	for i := range r.refs {
-		k := &r.refs[i]
-		if !r.needsProbes(it, k) || r.keys[k.keyPos].length <= 0 {
+	for i := range ev.refs {
+		k := &ev.refs[i]
+		if !ev.needsProbes(it, k) || ev.keys[k.keyPos].length <= 0 {
 			continue
 		}
-		s := &r.keys[k.keyPos]
+		s := &ev.keys[k.keyPos]
 		switch {
-		case r.want(k.keyPos, probeMemory):
+		case ev.want(k.keyPos, probeMemory):
 			waiting = true
 		case s.memory > it.limit.bytes/checkedShare:
-			waiting = r.wantContent(it, k.keyPos) || waiting
+			waiting = ev.wantContent(it, k.keyPos) || waiting
 		case s.memory >= 0:
 			s.content, s.confirmed = unbounded, true
 		}
@@ -155,33 +155,33 @@ func (r *Evaluation) wantBatch(it *item) (waiting bool) {
 	return waiting
 }
 
-func (r *Evaluation) totalWithBatch(it *item) (size, *ref) {
-	if w := r.wide; w.batches > 0 {
-		return r.combine(it, r.refs, w.total, nil)
+func (ev *Evaluation) totalWithBatch(it *item) (size, *ref) {
+	if w := ev.wide; w.batches > 0 {
+		return ev.combine(it, ev.refs, w.total, nil)
 	}
-	first, _ := r.sizeOf(it, &r.refs[0])
-	return r.combine(it, r.refs[1:], first, &r.refs[0])
+	first, _ := ev.sizeOf(it, &ev.refs[0])
+	return ev.combine(it, ev.refs[1:], first, &ev.refs[0])
 }
 
 // addBatch adds the item's refs to the total and drops them. It reports whether that decides the item.
-func (r *Evaluation) addBatch(it *item) bool {
-	w := r.wide
-	if r.namesWrongType(it, r.refs) {
-		r.pass(it)
+func (ev *Evaluation) addBatch(it *item) bool {
+	w := ev.wide
+	if ev.namesWrongType(it, ev.refs) {
+		ev.pass(it)
 		return true
 	}
-	total, main := r.totalWithBatch(it)
+	total, main := ev.totalWithBatch(it)
 	if it.Measure == command.Sum {
-		_, main = r.combine(it, r.refs, size{}, nil)
+		_, main = ev.combine(it, ev.refs, size{}, nil)
 	}
 	if main != nil {
-		if s, _ := r.sizeOf(it, main); it.Measure != command.Sum || s.low > w.mainSize.low {
-			w.main, w.mainSize = r.finding(it, main), s
+		if s, _ := ev.sizeOf(it, main); it.Measure != command.Sum || s.low > w.mainSize.low {
+			w.main, w.mainSize = ev.finding(it, main), s
 			w.main.Key = bytes.Clone(w.main.Key)
 		}
 	}
 	w.total, w.batches = total, w.batches+1
-	r.dropKeys()
+	ev.dropKeys()
 	it.end = 0
 
 	c := cost(&it.Extent, it.Type, total)
@@ -193,18 +193,18 @@ func (r *Evaluation) addBatch(it *item) bool {
 		certain = total.high > 0
 	}
 	// After a failed probe the rest would most likely fail too, one by one.
-	certain = certain || r.failures > 0 && total.high == unbounded
+	certain = certain || ev.failures > 0 && total.high == unbounded
 	if certain {
-		r.decideWide(it)
+		ev.decideWide(it)
 	}
 	return certain
 }
 
-func (r *Evaluation) decideWide(it *item) {
-	it.cost = cost(&it.Extent, it.Type, r.wide.total)
+func (ev *Evaluation) decideWide(it *item) {
+	it.cost = cost(&it.Extent, it.Type, ev.wide.total)
 	if it.cost.exceeds(it.limit.limits) {
-		r.decide(it, r.overLimit(it, r.wide.main))
+		ev.decide(it, ev.overLimit(it, ev.wide.main))
 	} else {
-		r.pass(it)
+		ev.pass(it)
 	}
 }

@@ -96,7 +96,7 @@ func (g *Group) revocationNode() int {
 	return g.pool.AnyNode()
 }
 
-// revocationLink returns the link that anchor keeps open, or nil.
+// revocationLink returns the link that openRevocationLink keeps open, or nil.
 func (g *Group) revocationLink() *Link {
 	if node := g.revocationNode(); node >= 0 {
 		return g.at(g.pool.routes.Nodes[node]).shared[PlainLane]
