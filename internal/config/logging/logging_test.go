@@ -67,7 +67,8 @@ func TestStalledSinkDropsCountsAndTells(t *testing.T) {
 		if err := json.Unmarshal(lines.Bytes(), &entry); err != nil {
 			t.Fatal(err)
 		}
-		if told += entry.Dropped; entry.Dropped == 0 {
+		told += entry.Dropped
+		if entry.Dropped == 0 {
 			arrived++
 		}
 	}
