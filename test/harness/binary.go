@@ -74,7 +74,7 @@ func build(variant string, flags ...string) (string, error) {
 	}
 
 	latest := filepath.Join(dir, "respguard")
-	// Leaving out the debugger's tables halves the time to link. Stack traces do not need them.
+	// Leaving out the debugger's tables makes linking faster. Stack traces do not need them.
 	args := append([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", latest}, flags...)
 	cmd := exec.Command("go", append(args, "./cmd/respguard")...)
 	cmd.Dir = root
