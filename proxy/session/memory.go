@@ -1,6 +1,11 @@
 package session
 
-import "time"
+import (
+	"time"
+
+	"github.com/respguard/respguard/proxy/env"
+	"github.com/respguard/respguard/proxy/request"
+)
 
 const (
 	// reportStep is how far a hub's buffers may move before the other loops are told.
@@ -15,34 +20,38 @@ const (
 
 // memoryWatch follows one loop's buffers.
 type memoryWatch struct {
-	reported int
-	touched  bool // there may be memory to give back
-	tidying  bool
+	reported int // what the process has last been told that this loop holds
+	// mayHaveSpare is set once there may be memory to give back, and tidying while that is planned.
+	mayHaveSpare, tidying bool
 }
 
 func (h *Hub) watchMemory() {
-	m, inUse := &h.memory, h.buffers.InUse()
+	m, inUse := &h.memory, h.env.Buffers.InUse()
 	if change := inUse - m.reported; change > reportStep || change < -reportStep {
 		h.reportMemory()
-		m.touched = m.touched || h.buffers.Spare() > tidyBytes || change < -tidyBytes
+		m.mayHaveSpare = m.mayHaveSpare || h.env.Buffers.Spare() > tidyBytes || change < -tidyBytes
 	}
-	if m.touched && !m.tidying {
+	if m.mayHaveSpare && !m.tidying {
 		m.tidying = true
-		h.loop.After(tidyDelay, h.tidy)
+		h.env.After(tidyDelay, h.tidy)
 	}
 }
 
 func (h *Hub) reportMemory() {
-	inUse := h.buffers.InUse()
+	inUse := h.env.Buffers.InUse()
 	total := h.process.buffered.Add(int64(inUse - h.memory.reported))
 	h.memory.reported = inUse
-	if total > int64(h.config.Limits.TotalBuffer) && h.process.evicting.CompareAndSwap(false, true) {
+	if total > int64(h.env.Config.Limits.TotalBuffer) {
 		h.process.evictWorst()
 	}
 }
 
 // evictWorst closes the one client, on whichever loop, for which the most is buffered.
 func (p *Process) evictWorst() {
+	alreadyEvicting := p.evicting.Swap(true)
+	if alreadyEvicting {
+		return
+	}
 	var worst *Session
 	most := harmlessBytes
 	p.Visit(func(h *Hub) {
@@ -57,9 +66,9 @@ func (p *Process) evictWorst() {
 			return
 		}
 		h := worst.hub
-		h.loop.Post(func() {
-			if limit := int(h.config.Limits.TotalBuffer); worst.phase != closed && p.buffered.Load() > int64(limit) {
-				worst.evict(causeTotalBuffer, limit)
+		h.env.Post(func() {
+			if limit := int(h.env.Config.Limits.TotalBuffer); worst.phase != closed && p.buffered.Load() > int64(limit) {
+				worst.evict(env.CauseTotalBuffer, limit)
 			}
 			p.evicting.Store(false)
 			h.reportMemory()
@@ -69,11 +78,15 @@ func (p *Process) evictWorst() {
 
 // tidy drops what has been kept for reuse. Under load it is soon there again.
 func (h *Hub) tidy() {
-	h.memory.touched, h.memory.tidying = false, false
-	h.buffers.Trim()
-	h.request, h.ahead, h.answeredArgs, h.keys, h.freeBatches = request{}, request{}, nil, nil, nil
-	h.retireErrands()
-	h.permissions.dropOlderThan(restrictionLife)
+	h.memory.mayHaveSpare, h.memory.tidying = false, false
+	h.env.Buffers.Trim()
+	h.request = request.Request{}
+	h.routers.Trim()
+	h.pipelines.Trim()
+	h.tasks.Trim()
+	h.permissions.Trim()
+	h.guards.Trim()
+	h.transactions.Trim()
 	if h.process.options.Tidied != nil {
 		h.process.options.Tidied(h.process.buffered.Load())
 	}

@@ -1,176 +1,179 @@
 package session
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/clientcmd"
+	"github.com/respguard/respguard/proxy/pipeline"
+	"github.com/respguard/respguard/proxy/request"
+	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/upstream"
+	"github.com/respguard/respguard/proxy/wait"
 )
 
-// submitByRole sends a command that is not plain, outside a transaction.
-func (s *Session) submitByRole(r *request, to target) bool {
-	if !r.spec.Accepts(len(r.Args)) && r.spec.Role != command.RoleUnknown && r.spec.Role != command.RoleExec {
-		return s.sendPlain(r, to) // Redis rejects it before it can do anything
+// submitByRole sends a command that is not plain, outside a transaction, or
+// gives it to the feature that runs it. It returns false if it has to wait.
+func (s *Session) submitByRole(r *request.Request, to route.Target) bool {
+	if !r.HasValidArity() && r.Spec.Role != command.RoleUnknown && r.Spec.Role != command.RoleExec {
+		return s.pipeline.SendPlain(r, to) // Redis rejects it before it can do anything
 	}
-	switch r.spec.Role {
+	send := func(how pipeline.Options) bool { return s.pipeline.SendAlone(r, to, how) }
+	clients := &s.hub.process.clients
+	switch r.Spec.Role {
 	case command.RoleBlocking:
 		return s.sendBlocking(r, to)
 	case command.RoleExclusive:
-		return s.sendExclusive(r, to)
+		return send(s.exclusive(r))
 	case command.RolePause:
-		return s.sendPause(r, to)
+		return send(s.pause(r))
 	case command.RoleClientID:
-		return s.sendAlone(r, to, sending{own: needID, keeps: true})
+		return send(pipeline.Options{Pin: route.PinClientID, KeepPin: true})
 	case command.RoleSticky, command.RoleCapabilities, command.RoleReadMode:
-		return s.sendAlone(r, to, sending{own: needState, keeps: true})
+		return send(pipeline.Options{Pin: route.PinState, KeepPin: true})
 	case command.RoleUnknown:
-		return s.sendAlone(r, to, sending{own: needUnknown, patience: upstream.Blocking, then: keepUnlessUnknown})
+		return send(pipeline.Options{Pin: route.PinUnknown, Kind: upstream.Blocking, Then: s.pinUnlessUnknown})
 	case command.RoleSubscribe, command.RoleUnsubscribe:
-		return s.sendSubscription(r, to)
+		return send(pipeline.Subscription(r, s.router.OnCluster()))
 	case command.RoleMonitor:
-		return s.sendAlone(r, to, sending{own: needSubscription, keeps: true, hold: true, then: startMonitor})
+		return send(pipeline.Options{Pin: route.PinSubscription, KeepPin: true, Barrier: true, Then: noteMonitor})
 	case command.RoleTunnel, command.RoleScriptDebug:
-		return s.enterTunnel(r)
+		return s.EnterTunnel(r)
 
 	case command.RoleMulti:
-		return s.sendMulti(r)
+		return s.transaction.Multi(r)
 	case command.RoleWatch:
-		s.watches++
-		return s.sendAlone(r, to, sending{own: needWatch, keeps: true, hold: s.routes.Cluster, then: noteWatch})
+		return s.transaction.Watch(r, to)
 	case command.RoleUnwatch:
-		if s.needs&needWatch != 0 {
-			return s.sendAlone(r, to, sending{hold: s.routes.Cluster, then: s.endWatchOnSuccess()})
-		}
+		return s.transaction.Unwatch(r, to)
 	case command.RoleWait:
-		if s.needs&needWait != 0 && len(s.own) > 0 && !s.wroteElsewhere(s.own[0].link) {
-			return s.sendAlone(r, to, blockingCall)
+		if wait.IsExact(&s.router) {
+			return send(pipeline.BlockingCall)
 		}
-		return s.runErrand(r, (*errand).wait)
+		return s.tasks.Run(r, wait.Run)
 
 	case command.RoleAuth, command.RoleHello:
-		return s.runErrand(r, (*errand).logIn)
+		return s.tasks.Run(r, s.login.LogIn)
 	case command.RoleSelect:
-		return s.sendSelect(r, to)
+		return s.login.Select(r, to)
+	case command.RoleNoTouch:
+		return s.tasks.Run(r, s.login.SetNoTouch)
 	case command.RoleReset:
-		return s.runErrand(r, (*errand).reset)
+		return s.tasks.Run(r, s.reset)
 
 	case command.RoleSetName, command.RoleSetInfo:
 		return s.sendLabel(r, to)
-	case command.RoleNoTouch:
-		return s.runErrand(r, (*errand).setNoTouch)
 	case command.RoleGetName:
-		return s.runErrand(r, (*errand).getName)
+		return s.tasks.Run(r, clientcmd.GetName)
 	case command.RoleReplyMode:
-		return s.runErrand(r, (*errand).setReplyMode)
+		return s.tasks.Run(r, clientcmd.SetReplyMode)
 	case command.RoleTracking:
-		return s.runErrand(r, (*errand).track)
-	case command.RoleClientInfo, command.RoleClientList:
-		return s.runErrand(r, (*errand).listClients)
+		return s.tasks.Run(r, clients.Track)
+	case command.RoleClientInfo:
+		return s.tasks.Run(r, clients.Info)
+	case command.RoleClientList:
+		return s.tasks.Run(r, clients.List)
 	case command.RoleClientKill:
-		return s.runErrand(r, (*errand).killClients)
+		return s.tasks.Run(r, clients.Kill)
 	case command.RoleClientUnblock:
-		return s.runErrand(r, (*errand).unblockClient)
+		return s.tasks.Run(r, clients.Unblock)
 	}
-	return s.sendPlain(r, to)
+	return s.pipeline.SendPlain(r, to)
 }
 
-func failed(reply *resp.ReplyScanner) bool { return reply.Shape.Type == '-' }
-
-func (s *Session) sendBlocking(r *request, to target) bool {
-	if !r.spec.Blocks(r.Args) {
-		return s.sendPlain(r, to)
-	}
-	if s.routes.Cluster {
+func (s *Session) sendBlocking(r *request.Request, to route.Target) bool {
+	switch {
+	case !r.Spec.Blocks(r.Args):
+		return s.pipeline.SendPlain(r, to)
+	case s.router.OnCluster():
 		return s.sendBlockingToCluster(r, to)
 	}
-	return s.sendAlone(r, to, blockingCall)
+	return s.pipeline.SendAlone(r, to, pipeline.BlockingCall)
 }
 
-var blockingCall = sending{own: needBlocking, patience: upstream.Blocking}
-
-// A half-close cuts off what follows a call, which must still run if the call does not
-// block. So the call must first have gone unanswered for a while: for longer if
-// the link holds state, since the rest could not go on on another, and for longer
-// still if it is an unknown command, since those seldom block.
-const (
-	blockedCallGrace          = 25 * time.Millisecond
-	blockedCallGraceWithState = 250 * time.Millisecond
-	unknownCallGrace          = 10 * time.Second
-)
-
-// cancelBlockedCall passes the end of the client's input on to a blocked call.
-// Redis then either has answered it, or drops it without popping anything.
-func (s *Session) cancelBlockedCall() {
-	b := s.first
-	if b == nil || b.link == nil || b.Kind != upstream.Blocking || b.bytes > 0 || s.congested {
-		return
+func (s *Session) sendLabel(r *request.Request, to route.Target) bool {
+	link := s.router.LinkFor(r, to, 0)
+	if link == nil {
+		return s.NoLink(r)
 	}
-	allSent, unknown := s.starved && s.errand == nil, b.then != nil
-	wait := blockedCallGrace
-	if unknown && !allSent {
-		wait = unknownCallGrace
-	} else if unknown || s.needs != 0 {
-		wait = blockedCallGraceWithState
-	}
-	wait -= s.hub.loop.Now().Sub(s.advanced)
-	if b.next == nil && allSent && !unknown || wait <= 0 {
-		s.holding = true
-		b.link.CloseWrite()
-	} else {
-		s.wakeAfter(min(wait, blockedCallGrace))
-	}
+	clientcmd.SendLabel(s, link, r, to)
+	return true
 }
 
-func (s *Session) sendExclusive(r *request, to target) bool {
-	how := sending{own: needAdmin, patience: upstream.Slow}
-	if r.is(command.ChangesLogins) {
+// exclusive says how to send administration, which may take long or never be answered.
+func (s *Session) exclusive(r *request.Request) pipeline.Options {
+	how := pipeline.Options{Pin: route.PinAdmin, Kind: upstream.Slow}
+	if r.Is(command.ChangesLogins) {
 		// The client may be changing the password with which its next link would log in.
-		how.keeps, how.hold, how.then = true, true, noteLoginsChanged
+		how.KeepPin, how.Barrier = true, true
+		how.Then = func(*pipeline.Batch, *resp.ReplyScanner) { s.LoginsChanged() }
 	}
-	return s.sendAlone(r, to, how)
+	return how
 }
 
-func noteLoginsChanged(b *batch, _ *resp.ReplyScanner) { b.session.hub.loginsChanged() }
-
-// sendPause suspends sharing while clients are paused, or one client's held
-// write would hold up the reads of all behind it.
-func (s *Session) sendPause(r *request, to target) bool {
+// pause says how to send CLIENT PAUSE or UNPAUSE, which the proxy follows.
+func (s *Session) pause(r *request.Request) pipeline.Options {
+	const longest = 1 << 40 // milliseconds, which keeps the time from overflowing
 	var milliseconds int64
 	if len(r.Args) > 2 {
 		milliseconds, _ = resp.ParseInt(r.Args[2])
 	}
-	return s.sendAlone(r, to, sending{own: needAdmin, patience: upstream.Slow, then: func(_ *batch, reply *resp.ReplyScanner) {
-		paused := &s.hub.process.pausedUntil
-		until := s.hub.loop.Now().Add(time.Duration(min(milliseconds, 1<<40)) * time.Millisecond)
-		if earlier := paused.Load(); !failed(reply) && (milliseconds == 0 || earlier == nil || until.After(*earlier)) {
-			paused.Store(&until)
+	how := s.exclusive(r)
+	how.Then = func(_ *pipeline.Batch, reply *resp.ReplyScanner) {
+		switch pause := &s.hub.process.pause; {
+		case reply.Failed():
+		case milliseconds == 0:
+			pause.End()
+		default:
+			pause.Extend(s.hub.env.Now().Add(time.Duration(min(milliseconds, longest)) * time.Millisecond))
 		}
-	}})
+	}
+	return how
 }
 
-// keepUnlessUnknown keeps the link of a command that may have left state on it.
-func keepUnlessUnknown(b *batch, reply *resp.ReplyScanner) {
-	if !failed(reply) || !bytes.HasPrefix(bytes.ToLower(reply.ErrorText), []byte("err unknown")) {
-		b.session.needs |= needUnknown
+// pinUnlessUnknown keeps the link of a command that the proxy does not know, unless Redis does not know it either.
+func (s *Session) pinUnlessUnknown(_ *pipeline.Batch, reply *resp.ReplyScanner) {
+	if !reply.Failed() || resp.KindOfError(reply.ErrorText) != resp.UnknownCommand {
+		s.router.Pins.Add(route.PinUnknown)
 	}
 }
 
-// answerBusy deals with a request whose new link could not select its database
-// because a script is running.
-func (s *Session) answerBusy(r *request, rejected *upstream.RejectedError) {
-	if r.spec.Role != command.RoleExclusive || r.spec.FirstKey(r.Args) != 0 || r.is(command.Write) {
-		s.count(r)
-		s.reply(rejected.Reply.Raw)
+func noteMonitor(b *pipeline.Batch, reply *resp.ReplyScanner) {
+	if !reply.Failed() {
+		b.Link().Monitor()
+	}
+}
+
+// reset is the task.Job for RESET, which makes every part as good as new.
+func (s *Session) reset(t *task.Task, r *request.Request) {
+	if errorReply := s.login.AskReset(t, r); errorReply != nil {
+		s.transaction.AbortHeld()
+		t.Answer(errorReply)
 		return
 	}
+	s.transaction.Reset()
+	s.profile.SetName("")
+	if !s.pipeline.ReplyMode().SkipsThis() {
+		s.pipeline.SetReplyMode(pipeline.ReplyOn)
+	}
+	s.router.Reset()
+	s.login.LogOut()
+	t.Answer([]byte("+RESET\r\n"))
+}
+
+// answerBusy deals with a request whose new link could not select its database because a script is running.
+func (s *Session) answerBusy(r *request.Request, busy []byte) bool {
+	if r.Spec.Role != command.RoleExclusive || r.Spec.FirstKey(r.Args) != 0 || r.Is(command.Write) {
+		return s.answer(r, busy)
+	}
 	// SCRIPT KILL and its like must get through, and work in any database.
-	s.runErrand(r, func(e *errand, r *request) {
-		group, leave := e.visitDB(0)
-		defer leave()
-		link := e.borrow(group, e.anyNode())
+	return s.tasks.Run(r, func(t *task.Task, r *request.Request) {
+		group := t.JoinDB(0)
+		defer group.Leave()
+		link := t.Borrow(group, t.AnyNode())
 		defer link.Return()
-		s.reply(e.ask(link, r.Raw).Raw)
+		t.Answer(t.Ask(link, r.Raw).Raw)
 	})
 }

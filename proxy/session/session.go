@@ -1,344 +1,209 @@
+// Package session serves clients. A Session reads one client's requests and passes
+// each to the part that deals with it. A Hub holds the sessions of one event loop,
+// and a Process what all hubs share.
+//
+// The package does no I/O of its own: bytes, events and the time come through
+// the transport package.
 package session
 
 import (
-	"strconv"
-	"time"
-
-	"go.uber.org/zap"
-
-	"github.com/respguard/respguard/internal/redis/resp"
-	"github.com/respguard/respguard/proxy/buffer"
+	"github.com/respguard/respguard/proxy/client"
+	"github.com/respguard/respguard/proxy/env"
+	"github.com/respguard/respguard/proxy/guard"
+	"github.com/respguard/respguard/proxy/login"
+	"github.com/respguard/respguard/proxy/pipeline"
+	"github.com/respguard/respguard/proxy/redirect"
+	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/task"
+	"github.com/respguard/respguard/proxy/transaction"
 	"github.com/respguard/respguard/proxy/transport"
-	"github.com/respguard/respguard/proxy/upstream"
-	"github.com/respguard/respguard/rules"
 )
 
-// newcomerGrace is how long a new client is still served during a shutdown, so
-// that a connection made just before it does not close unanswered.
-const newcomerGrace = time.Second
-
+// phase is how far a session is from its end.
 type phase uint8
 
 const (
 	serving phase = iota
-	// finishing takes no more requests, and closes once the replies owed are out.
+	// finishing takes no more requests, and closes once the replies that it owes are out.
 	finishing
 	closed
 )
 
-// Why the proxy closes a client. They label a metric.
-const (
-	causeLinkLost     = "link_lost"
-	causeUnreachable  = "upstream_unreachable"
-	causeDescriptors  = "out_of_descriptors"
-	causeRejected     = "login_rejected"
-	causeRevoked      = "login_revoked"
-	causeProtocol     = "protocol_error"
-	causeHTTP         = "http_request"
-	causeProtected    = "protected_mode"
-	causeClientBuffer = "client_buffer"
-	causeTotalBuffer  = "total_buffer"
-	causePanic        = "panic"
-)
-
-// Session is one client. Each embedded part has a file of its own.
+// Session is one client. Each part is the only writer of its own state, and sees
+// the session through an interface of its own, which is implemented in parts.go.
 type Session struct {
 	hub   *Hub
 	conn  transport.Conn
-	id    uint64
 	phase phase
-	woken bool
+	woken bool // it is on the hub's list of sessions to run
 
-	intake
-	login
-	label
-	routing
-	replyQueue
-	flow
+	profile      client.Profile
+	input        input
+	login        login.State
+	guard        guard.Guard
+	transaction  transaction.State
+	router       route.Router
+	pipeline     pipeline.Pipeline
+	tasks        task.Runner
+	backpressure backpressure
+	// blockedCallTimer runs while a call is given time to show whether it blocks.
+	blockedCallTimer env.Timer
 
-	// Each of these is nil but while the client is in the middle of one.
-	errand *errand
-	stream *stream
-	txn    *transaction
-	review review
-	// reviewSize is how many requests the next review may take.
-	reviewSize int
-	looks      rules.Pipeline
-	watch      watch
-	// watches changes with each WATCH, so that the reply to an earlier EXEC does not end a later one.
-	watches int
-	tunnel  tunnel
-
-	selects selects
-
-	opened, active time.Time
-	peerText       string
-}
-
-// intake is the client's input on its way to being dispatched.
-type intake struct {
-	input buffer.Input // what could not be dispatched when it arrived
-	// gathered is a request that was too long for the input to hold, and comes before it.
-	gathered *request
-	framer   resp.RequestFramer
-	stage    stage
-	// starved: the input holds no whole request.
-	starved bool
-	// holding: the next request waits for all earlier replies.
-	holding bool
-	// ended: no more input will be taken.
-	ended bool
-	// alarmSet: a timer will wake the session.
-	alarmSet bool
-	// yielding: it has more to do once the loop's other sockets have had a turn.
-	yielding bool
-	// cutOff: a request has been dispatched since the shutdown began.
-	cutOff      bool
-	lastCommand int
+	// Each of these is nil until the client needs it.
+	stream    *stream
+	tunnel    *tunnel
+	redirects *redirect.Follower
 }
 
 // Open starts a session on a new client's socket.
 func (h *Hub) Open(conn transport.Conn) *Session {
-	now := h.loop.Now()
-	s := &Session{hub: h, conn: conn, id: h.process.lastID.Add(1), opened: now, active: now}
-	s.starved, s.window, s.lastCommand, s.reviewSize = true, firstWindow, -1, maxReviewed
-	if !h.config.Sharing {
-		s.needs = needNoSharing
-	}
-	h.sessions[s.id] = s
-	h.counters.Accepted++
-	s.logOut()
+	id := h.process.lastID.Add(1)
+	s := &Session{hub: h, conn: conn, profile: client.NewProfile(id, conn, h.env.Now())}
+	s.router.Init(&h.routers, s, id)
+	s.pipeline.Init(&h.pipelines, s, &s.router, conn, id)
+	s.tasks.Init(&h.tasks, s, &s.router, &s.pipeline, &s.profile)
+	s.guard.Init(h.guards, s, &s.router, &s.profile, &s.tasks)
+	s.transaction.Init(&h.transactions, s, &s.router, &s.pipeline, &s.profile, &s.tasks, &s.guard)
+	s.login.Init(h.logins, s, &s.router, &s.pipeline, &s.profile, &s.tasks)
+	h.sessions[id] = s
+	h.env.Counters.Accepted++
 	return s
 }
 
 // OnData implements transport.Handler.
 func (s *Session) OnData(p []byte) {
-	if s.phase != serving || s.ended {
+	if s.phase != serving || s.input.ended {
 		return
 	}
-	s.hub.counters.RequestBytes += uint64(len(p))
-	s.active, s.starved = s.hub.loop.Now(), false
-	s.group.NoteActivity(s.active)
-	if s.input.Len() == 0 && !s.yielding {
+	e := &s.hub.env
+	now := e.Now()
+	e.Counters.RequestBytes += uint64(len(p))
+	s.profile.NoteActivity(now)
+	s.router.Group().NoteActivity(now)
+	s.input.noteArrival()
+	if s.input.len() == 0 {
 		p = p[s.process(p):] // the usual case, with no copy
 	}
 	if len(p) > 0 && s.phase == serving {
-		s.input.Write(s.hub.buffers, p)
+		s.input.write(e.Buffers, p)
 	}
-	if len(p) > 0 || s.pending == 0 || s.errand != nil || s.restrained() || s.hub.draining {
-		s.wake()
+	// In the usual case all is sent, and the replies will wake the session.
+	if len(p) > 0 || s.router.InFlight() == 0 || s.tasks.Busy() || s.backpressure.state != flowing || s.hub.draining {
+		s.Wake()
 	}
 }
 
 // OnEnd implements transport.Handler. The requests that arrived whole still run.
 func (s *Session) OnEnd(error) {
-	s.ended = true
-	s.wake()
+	s.input.end()
+	s.Wake()
 }
 
 // OnDrained implements transport.Handler.
 func (s *Session) OnDrained() {
-	if s.congested || s.phase == finishing || s.joinIsNext() {
-		s.wake()
+	if s.backpressure.state == repliesBackedUp || s.phase == finishing || s.pipeline.AssemblyIsNext() {
+		s.Wake()
 	}
 }
 
-// OnPanic implements transport.Handler. The links that it was sending on are in doubt too.
+// OnPanic implements transport.Handler. The links that the client was sending on are in doubt too.
 func (s *Session) OnPanic() {
-	s.hub.CountClosed(causePanic)
-	if b := s.open; b != nil {
-		b.link.Close()
+	s.hub.CountClosed(string(env.CausePanic))
+	s.pipeline.CloseOpenLink()
+	for link := range s.router.Dedicated() {
+		link.Spend()
 	}
-	for _, own := range s.own {
-		own.link.Spend()
-	}
-	s.close()
+	s.Close()
 }
 
-func (s *Session) wake() {
+// Wake has the session run once the loop has dealt with the present event.
+func (s *Session) Wake() {
 	if !s.woken && s.phase != closed {
 		s.woken = true
 		s.hub.woken = append(s.hub.woken, s)
 	}
 }
 
-// wakeAfter sets a short timer, unless one is running.
-func (s *Session) wakeAfter(delay time.Duration) {
-	if s.alarmSet {
-		return
-	}
-	s.alarmSet = true
-	s.hub.loop.After(delay, func() {
-		s.alarmSet = false
-		s.wake()
-	})
-}
-
-// yieldTurn lets the loop serve others before this session goes on with a long job.
-func (s *Session) yieldTurn() {
-	if s.yielding {
-		return
-	}
-	s.yielding = true
-	s.hub.loop.After(0, func() {
-		s.yielding = false
-		s.wake()
-	})
-}
-
-func (s *Session) runSafely() {
+// run does whatever has become possible since the session last ran.
+func (s *Session) run() {
 	defer func() {
 		if cause := recover(); cause != nil {
-			s.hub.logPanic(cause)
+			s.hub.env.LogPanic(cause)
 			s.OnPanic()
 		}
 	}()
-	s.run()
-}
-
-// run does whatever has become possible. Any wake may be needless.
-func (s *Session) run() {
+	s.woken = false
 	if s.phase == closed {
 		return
 	}
-	s.writeJoined()
+	s.pipeline.WriteAssembled()
 	s.regulate()
-	for s.phase != closed {
-		if s.redirected > 0 {
-			s.followRedirect()
-			break
-		}
-		if s.errand != nil && !s.stepErrand() || s.phase != serving || s.starved || s.yielding {
-			break
-		}
-		taken := s.process(s.input.Front())
-		if s.input.Discard(s.hub.buffers, min(taken, s.input.Len())) { // closing empties it
-			s.starved = false
-			s.yieldTurn()
-		}
-		if s.errand == nil {
-			break
-		}
-	}
+	s.advance()
 	if s.phase != closed {
-		s.settle()
-	}
-}
-
-// atRest reports whether the session has nothing to do until its client sends more.
-func (s *Session) atRest() bool {
-	return s.starved && s.first == nil && s.errand == nil && s.stream == nil
-}
-
-func (s *Session) settle() {
-	if s.hub.draining && !s.ended && s.mayCutOff() {
-		s.ended = true
-	}
-	if s.ended {
 		s.windDown()
 	}
-	if s.atRest() {
-		s.selects.switches = 0
+	if s.phase != closed {
+		s.regulate()
 	}
-	if s.atRest() && len(s.own) > 0 {
-		s.returnUnneededLinks()
-	}
-	if s.phase == finishing && s.first == nil {
-		if s.cancelErrand(); s.conn.Buffered() == 0 {
-			s.close()
+}
+
+// advance takes the client's requests on as far as they can go: one that was
+// redirected first, then the present task, and then the input.
+func (s *Session) advance() {
+	for s.phase != closed {
+		if s.pipeline.HasParked() {
+			s.redirects.Follow()
 			return
 		}
-		s.returnLinks()
-	}
-	s.regulate()
-}
-
-// mayCutOff reports whether a shutdown can end the input here. A transaction,
-// and a request that was half in when the shutdown began, may finish.
-func (s *Session) mayCutOff() bool {
-	midRequest := s.stream != nil || s.starved && s.input.Len() > 0 && !s.cutOff
-	opensTransaction := s.holding && s.needs&needTransaction != 0
-	return s.txn == nil && !opensTransaction && !midRequest && s.hub.loop.Now().Sub(s.opened) >= newcomerGrace
-}
-
-// windDown follows the end of the input.
-func (s *Session) windDown() {
-	s.cancelBlockedCall()
-	if s.phase != serving || !s.starved || s.errand != nil {
-		return
-	}
-	switch {
-	case s.stream != nil:
-		s.abandonStream()
-		s.finish()
-	case s.needs&needTunnel != 0 && !s.hub.draining && len(s.own) > 0:
-		s.own[0].link.CloseWrite() // Redis closes its side when it has answered
-	case s.first == nil:
-		s.finish()
-	}
-}
-
-// finish takes no more requests.
-func (s *Session) finish() {
-	if s.phase == serving {
-		s.phase = finishing
-		s.wake()
-	}
-}
-
-// giveUp closes a client that cannot be served truthfully, after the replies that it is owed.
-func (s *Session) giveUp(cause string, err error) {
-	if s.phase == serving {
-		s.logClosed(cause, zap.Error(err))
-		s.finish()
-	}
-}
-
-func (s *Session) logClosed(cause string, fields ...zap.Field) {
-	s.hub.CountClosed(cause)
-	fields = append(fields, zap.String("client", s.peer()), zap.String("user", printable(s.group.User)))
-	if s.name != "" {
-		fields = append(fields, zap.String("client_name", printable(s.shortName())))
-	}
-	s.hub.warn("client closed", cause, fields...)
-}
-
-// close ends the session at once, and gives back everything that it holds.
-func (s *Session) close() {
-	if s.phase == closed {
-		return
-	}
-	h := s.hub
-	s.phase = closed
-	s.conn.Close()
-	delete(h.sessions, s.id)
-	s.cancelErrand()
-	s.dropReview()
-	s.endTransaction()
-	s.input.Reset(h.buffers)
-	s.dropStream()
-	s.gathered = nil
-	s.charge(0)
-	s.abandonAfter(nil)
-	s.resumeLinks()
-	s.returnLinks()
-	s.forgetWrites()
-	s.group.Leave()
-	h.memory.touched = true
-}
-
-// peer is the client's address as logs and CLIENT LIST show it.
-func (s *Session) peer() string {
-	if s.peerText == "" {
-		if peer := s.conn.Peer(); peer.IsValid() {
-			s.peerText = peer.String()
-		} else {
-			s.peerText = s.conn.Local() + ":0"
+		if s.tasks.Busy() && !s.tasks.Step() {
+			return
+		}
+		if s.phase != serving || !s.input.isReady() {
+			return
+		}
+		s.input.discard(&s.hub.env, s.process(s.input.front()), s)
+		if !s.tasks.Busy() {
+			return
 		}
 	}
-	return s.peerText
 }
 
-func (s *Session) proxyID() string { return strconv.FormatUint(s.id, 10) }
+// isIdle reports whether the session has nothing to do until its client sends more.
+func (s *Session) isIdle() bool {
+	return s.input.needsBytes() && s.pipeline.Empty() && !s.tasks.Busy() && s.stream == nil
+}
 
-func (s *Session) loggedOut() bool { return s.group.Kind == upstream.LoggedOut }
+// enter makes every change of phase. A session never goes back to an earlier one.
+func (s *Session) enter(next phase) {
+	if next <= s.phase {
+		return
+	}
+	s.phase = next
+	if next == finishing {
+		s.Wake()
+	} else {
+		s.release()
+	}
+}
+
+// Finish closes the client after the replies that it is owed.
+func (s *Session) Finish() { s.enter(finishing) }
+
+// Close ends the session at once.
+func (s *Session) Close() { s.enter(closed) }
+
+// release gives back everything that a closed session holds.
+func (s *Session) release() {
+	h := s.hub
+	s.conn.Close()
+	delete(h.sessions, s.profile.ID())
+	s.tasks.Cancel()
+	s.guard.Drop()
+	s.transaction.Forget()
+	s.input.reset(h.env.Buffers)
+	s.dropStream()
+	s.pipeline.Abandon()
+	s.backpressure.release(h.env.Buffers)
+	s.router.Close()
+	h.memory.mayHaveSpare = true
+}

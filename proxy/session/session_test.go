@@ -67,12 +67,12 @@ func (w *world) closeAll() {
 		w.pass(20 * time.Second)
 	}
 	w.settle()
-	if h := w.hub; len(h.sessions) > 0 || w.buffers.InUse() != 0 || len(w.links) > 0 || len(w.tasks) > 0 ||
-		h.logins.free != maxLoginLinks || h.permissionChecks.free != maxPermissionLinks {
-		w.t.Errorf("left behind: %d sessions, %d bytes, %d links, %d timers; free turns: %d and %d",
-			len(h.sessions), w.buffers.InUse(), len(w.links), len(w.tasks), h.logins.free, h.permissionChecks.free)
+	if h := w.hub; len(h.sessions) > 0 || w.buffers.InUse() != 0 || len(w.links) > 0 || len(w.timers) > 0 ||
+		h.logins.Busy() || h.permissions.Busy() {
+		w.t.Errorf("left behind: %d sessions, %d bytes, %d links, %d timers; checking a password: %t, a permission: %t",
+			len(h.sessions), w.buffers.InUse(), len(w.links), len(w.timers), h.logins.Busy(), h.permissions.Busy())
 	}
-	w.hub.retireErrands()
+	w.hub.tasks.Trim()
 }
 
 func checkScript(t *testing.T, script []byte, sharing bool) {
@@ -118,7 +118,7 @@ func FuzzSessions(f *testing.F) {
 func TestPanicClosesOnlyItsClient(t *testing.T) {
 	for name, arm := range map[string]func(*fakeClient){
 		"on a request":   func(c *fakeClient) { c.panicsOnInspection = true; c.send("HGETALL k") },
-		"in an errand":   func(c *fakeClient) { c.panicsOnWrite = true; c.send("SELECT 1") },
+		"in a task":      func(c *fakeClient) { c.panicsOnWrite = true; c.send("SELECT 1") },
 		"amid its reply": func(c *fakeClient) { c.panicsOnWrite = true; c.send("GET k") },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,298 +1,265 @@
 package session
 
 import (
-	"slices"
-
-	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/proxy/buffer"
+	"github.com/respguard/respguard/proxy/pipeline"
+	"github.com/respguard/respguard/proxy/request"
+	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )
 
 const (
-	// largeRequestBytes is the size from which a request is not copied if that can be helped.
-	largeRequestBytes = 32 << 10
-	// maxSharedRequestBytes is below the lowest limit that Redis can be given.
-	maxSharedRequestBytes = 512 << 10
-	// A request streams once this much of it has come: it has many arguments, or names several keys.
+	// A request streams once this much of it has come, even if it has many arguments or several keys.
 	maxGatheredBytes = 4 << 20
 	// On a Cluster a request is kept whole up to this size, so that it can follow a redirect.
 	maxRedirectableBytes = 16 << 20
-	// headBytes is how much of a request is read for its name and key.
-	headBytes = 8 << 10
 )
 
-// stream is a request that is taken from the input in pieces. They pass through
-// on the client's own link, are dropped for a refusal, or else are kept.
+// streamMode is what becomes of the pieces of a stream.
+type streamMode uint8
+
+const (
+	// keeping gathers them, until the request is whole or another mode becomes possible.
+	keeping streamMode = iota
+	// passing writes them to a dedicated link.
+	passing
+	// dropping throws them away, since a guard has refused the request.
+	dropping
+)
+
+// stream is a long request that is taken from the input in pieces.
 type stream struct {
-	head    *request       // its first arguments; nil if it has to be seen whole
-	size    int64          // so far
-	link    *upstream.Link // set if it passes through
-	batch   *batch         // nil once Redis has answered, and in a tunnel
-	refusal *rules.Verdict
+	mode streamMode
+	head *request.Request // its first arguments; nil if it has to be seen whole
+	size int64            // so far
+
 	kept    buffer.Queue
+	link    *upstream.Link
+	batch   *pipeline.Batch // nil once Redis has answered, and in a tunnel
+	refusal *rules.Verdict
 }
 
-func (st *stream) keeps() bool { return st.link == nil && st.refusal == nil }
+func (st *stream) pass(link *upstream.Link) {
+	st.mode, st.link = passing, link
+	link.Conn().Transfer(&st.kept)
+}
 
-// summary is the first arguments of a request, as a request of their own.
-func summary(args [][]byte) *request {
-	size, count := 0, 0
-	for _, arg := range args[:min(len(args), 16)] {
-		if size += len(arg); size > headBytes && count > 0 {
-			break
-		}
-		count++
+func (st *stream) drop(pool *buffer.Pool, refusal *rules.Verdict) {
+	st.mode, st.refusal = dropping, refusal
+	st.kept.Reset(pool)
+}
+
+// take deals with n more bytes of the request. Those that are not in piece have been relayed already.
+func (st *stream) take(pool *buffer.Pool, piece []byte, n int) {
+	st.size += int64(n)
+	switch st.mode {
+	case keeping:
+		st.kept.Write(pool, piece)
+	case passing:
+		st.link.Write(piece)
 	}
-	return newRequest(resp.AppendCommand(nil, args[:count]...))
 }
 
-// maySummarise reports whether r's summary is all that will be needed of it once it is sent.
-func (s *Session) maySummarise(r *request) bool {
-	return r.is(command.SingleKey) && r.is(command.Write) && !s.routes.Cluster && s.hub.mirror == nil
-}
-
-// sendSummarised sends the open batch, which is empty, with one request that starts with wire.
-func (s *Session) sendSummarised(r *request, wire []byte) {
-	b := s.open
-	b.requests = s.hub.buffers.Append(nil, summary(r.Args).Raw)
-	b.summarised, b.flags = true, r.spec.Flags
-	b.count, b.Replies, b.size = 1, 1, len(wire)
-	s.inFlight++
-	s.inFlightBytes += len(wire)
-	s.send(b, wire)
-}
-
-// startStream deals with a request that has begun to arrive. It returns true
-// if that now streams; otherwise it waits, for the rest of it or for a link.
-func (s *Session) startStream(input []byte) bool {
-	s.seal()
-	_, declared := s.framer.Declared()
-	missing, fits := int(declared)-len(input), len(input) < buffer.MaxFrontBytes
-	if fits && missing < largeRequestBytes || s.limits().BeforeLogin {
-		s.starved = true
+// startStream deals with a request that has begun to arrive. It returns true if that
+// is now a stream. Otherwise it stays in the input, and waits for the rest or for a link.
+func (s *Session) startStream(p []byte) bool {
+	s.pipeline.Flush()
+	argc, declared := s.input.framer.Declared()
+	missing, fitsInput := int(declared)-len(p), len(p) < buffer.MaxFrontBytes
+	if fitsInput && missing < request.LargeBytes || s.login.BeforeLogin() {
+		s.input.awaitBytes()
 		return false
 	}
-	st := &stream{head: s.streamableHead(input)}
-	if !s.planStream(st, missing) {
+	st := &stream{head: request.HeadOf(p, argc, s.Limits(), &s.hub.request)}
+	if st.head != nil && !s.mayStream(st.head.Spec) {
+		st.head = nil
+	}
+	if !s.chooseMode(st, missing) {
 		return false
 	}
-	if st.keeps() && fits {
-		s.starved = true
+	if st.mode == keeping && fitsInput {
+		s.input.awaitBytes()
 		return false
 	}
 	s.stream = st
 	return true
 }
 
-// planStream stops keeping a request once what it has declared allows that. missing
-// is how much of its present argument is to come. It returns false if it has to wait for a link.
-func (s *Session) planStream(st *stream, missing int) bool {
-	if s.awaited != nil && s.awaited.Err() != nil && !s.awaitOver() {
-		s.cannotServe(s.takeLinkError())
-		return false
+// mayStream reports whether a command's first arguments are all that its handling depends on.
+func (s *Session) mayStream(spec *command.Spec) bool {
+	return (spec.Role == command.RolePlain || spec.Role == command.RoleUnknown) && !s.guard.Policy().Watches(spec)
+}
+
+// chooseMode stops keeping a request once what it has declared allows that. missing is
+// how much of its present argument is to come. It returns false if it has to wait for a link.
+func (s *Session) chooseMode(st *stream, missing int) bool {
+	if s.router.AwaitedLinkFailed() && s.router.Waiting() { // which may also show that the login is locked out
+		return s.NoLink(nil)
 	}
 	head := st.head
 	if head == nil {
 		return true
 	}
-	_, declared := s.framer.Declared()
-	judge, now := s.hub.judge, s.hub.loop.Now()
-	limit, blocks := judge.ValueLimit(head.spec, head.Args, s.rulesClient(), now)
-	switch {
-	case blocks: // no byte may go out while it could still be refused
-		verdict := judge.InspectRequest(head.spec, head.Args, declared, int64(head.Argc), s.rulesClient(), now)
-		if declared <= limit || verdict.Action != rules.Refuse {
-			return true
-		}
-		s.beginRequest()
-		st.refusal = cloneVerdict(verdict)
-		st.kept.Reset(s.hub.buffers)
-	case s.mustKeep(head, declared), declared < maxGatheredBytes && (missing < largeRequestBytes || !head.is(command.SingleKey)):
+	_, declared := s.input.framer.Declared()
+	refusal, mayRefuse := s.guard.CheckDeclaredSize(head, declared)
+	oneLargeValue := missing >= request.LargeBytes && head.Is(command.SingleKey)
+	// No byte may go out while the request could still be refused.
+	if refusal == nil && (mayRefuse || s.mustKeep(head, declared) || declared < maxGatheredBytes && !oneLargeValue) {
 		return true
-	default:
-		s.beginRequest()
-		if !s.openStream(st) {
-			return false
-		}
-		st.link.Conn().Transfer(&st.kept)
 	}
-	s.lastCommand = head.spec.ID
-	return true
-}
-
-// streamableHead returns the first arguments of a request, unless its way depends on the rest.
-func (s *Session) streamableHead(input []byte) *request {
-	var framer resp.RequestFramer
-	ahead := &s.hub.ahead
-	framer.Next(input[:min(len(input), headBytes)], s.limits(), &ahead.Request)
-	if len(ahead.Args) < 2 {
-		return nil
+	s.beginRequest()
+	s.profile.NoteCommand(head.Spec)
+	if refusal != nil {
+		st.drop(s.hub.env.Buffers, refusal)
+		return true
 	}
-	head := summary(ahead.Args)
-	head.Argc, _ = s.framer.Declared()
-	if role := head.spec.Role; role != command.RolePlain && role != command.RoleUnknown || s.policy().Watches(head.spec) {
-		return nil
-	}
-	return head
+	return s.passStream(st)
 }
 
 // mustKeep reports whether a request is needed whole: a Cluster may send it
 // elsewhere, the mirror needs a copy, or it has to go on a shared link.
-func (s *Session) mustKeep(head *request, declared int64) bool {
-	if s.hub.links.Routes().Cluster && (declared <= maxRedirectableBytes || !head.is(command.SingleKey) || s.txn != nil || s.subscribedLink() != nil) {
-		return true
+func (s *Session) mustKeep(head *request.Request, declared int64) bool {
+	e := &s.hub.env
+	if e.Links.Routes().Cluster {
+		goesByItsKey := head.Is(command.SingleKey) && !s.transaction.IsOpen() && s.router.SubscribedLink() == nil
+		if declared <= maxRedirectableBytes || !goesByItsKey {
+			return true
+		}
 	}
-	return s.hub.mirror != nil && declared <= mirror.MaxRequestBytes || s.frugal && declared <= maxSharedRequestBytes
+	return e.Mirror != nil && declared <= mirror.MaxRequestBytes || s.router.LockedOut() && declared <= route.MaxSharedRequestBytes
 }
 
-func (s *Session) openStream(st *stream) bool {
-	if !s.hasRoom() || !s.followRoutes() {
+// passStream returns false if it has to wait.
+func (s *Session) passStream(st *stream) bool {
+	if !s.pipeline.HasRoom() || !s.router.FollowMap() {
 		return false
 	}
-	var to target
-	if s.routes.Cluster {
-		// An earlier request may yet be redirected, and must run first.
-		if s.first != nil {
-			return false
-		}
-		to = s.targetOf(topology.Slot(st.head.Args[1]))
+	if s.router.OnCluster() && !s.pipeline.Empty() {
+		return false // an earlier request may yet be redirected, and must run first
 	}
-	if st.link = s.linkFor(st.head, to, needBulk); st.link == nil {
-		if err := s.takeLinkError(); err != nil {
-			s.cannotServe(err)
-		}
-		return false
+	to := s.router.TargetOf(topology.Slot(st.head.Args[1]))
+	link := s.router.LinkFor(st.head, to, route.PinBulk)
+	if link == nil {
+		return s.NoLink(nil)
 	}
-	s.count(st.head)
-	if s.needs&needTunnel != 0 {
-		return true
+	s.hub.env.Count(st.head.Spec)
+	if s.tunnel == nil {
+		s.awaitStreamReply(st, link, to)
 	}
-	st.batch = s.begin(st.link, to)
-	st.batch.Kind, st.batch.NoteAll = upstream.Slow, true // the client sets the pace
-	st.batch.then = func(b *batch, reply *resp.ReplyScanner) {
-		st.batch = nil
-		if st.head.spec.Role == command.RoleUnknown {
-			keepUnlessUnknown(b, reply)
-		}
-	}
-	if s.txn != nil {
-		st.batch.kind, s.txn.summarised = unmirrored, true
-		s.txn.queue(s.hub.buffers, st.head)
-	}
-	s.sendSummarised(st.head, nil)
+	st.pass(link)
 	return true
 }
 
-// streamOn passes on what it can of input, and reports whether there may be more to do.
-func (s *Session) streamOn(input []byte) (taken int, progress bool) {
-	st, r := s.stream, &s.hub.request
-	if st.keeps() && !s.planStream(st, s.framer.Expected()) || st.link != nil && st.link.Buffered() > highWater {
+func (s *Session) awaitStreamReply(st *stream, link *upstream.Link, to route.Target) {
+	how := pipeline.Options{Then: func(b *pipeline.Batch, reply *resp.ReplyScanner) {
+		st.batch = nil
+		if st.head.Spec.Role == command.RoleUnknown {
+			s.pinUnlessUnknown(b, reply)
+		}
+	}}
+	if s.transaction.IsOpen() {
+		how.Content = pipeline.Part
+		s.transaction.AddStreamed(st.head)
+	}
+	st.batch = s.pipeline.Begin(link, to)
+	s.pipeline.Configure(how)
+	s.pipeline.SendHead(st.head)
+}
+
+// continueStream takes what it can of p, and reports whether there may be more to do.
+func (s *Session) continueStream(p []byte) (taken int, progress bool) {
+	st, r, framer := s.stream, &s.hub.request, &s.input.framer
+	if st.mode == keeping && !s.chooseMode(st, framer.Expected()) {
 		return 0, false
 	}
-	status := s.framer.Next(input, s.limits(), &r.Request)
-	switch status {
+	if st.mode == passing && st.link.Buffered() > pipeline.HighWater {
+		return 0, false
+	}
+	switch framer.Next(p, s.Limits(), &r.Request) {
 	case resp.Whole:
+		st.take(s.hub.env.Buffers, p[:r.Size], r.Size)
 		taken = r.Size
+		s.endStream()
+		return taken, true
 	case resp.Partial:
-		taken, s.starved = s.framer.Release(len(input)), true
+		taken = framer.Release(len(p))
+		st.take(s.hub.env.Buffers, p[:taken], taken)
+		s.input.awaitBytes()
 	default:
 		s.abandonStream()
 		s.closeForProtocol(r.Problem)
-		return 0, false
 	}
-	s.streamed(input[:taken], taken, status == resp.Whole)
-	return taken, status == resp.Whole
+	return taken, false
 }
 
 // Relay implements transport.Handler.
 func (s *Session) Relay() (to transport.Conn, n int) {
-	if st := s.stream; st != nil && st.link != nil && st.link.Ready() && s.input.Len() == 0 && s.phase == serving && !s.ended {
-		return st.link.Conn(), s.framer.Expected()
+	if st := s.stream; st != nil && st.mode == passing && st.link.Ready() && s.input.len() == 0 && s.phase == serving && !s.input.ended {
+		return st.link.Conn(), s.input.framer.Expected()
 	}
 	return nil, 0
 }
 
 // OnRelayed implements transport.Handler.
 func (s *Session) OnRelayed(n int) {
-	s.hub.counters.RequestBytes += uint64(n)
-	s.streamed(nil, n, s.framer.Skip(n))
-}
-
-// streamed counts n more bytes of the request, and sends those that have not been relayed.
-func (s *Session) streamed(unsent []byte, n int, whole bool) {
-	st := s.stream
-	st.size += int64(n)
-	if whole && st.batch != nil && st.head.spec.Role == command.RolePlain {
-		st.batch.Kind = upstream.Prompt
-	}
-	if st.link != nil {
-		st.link.Write(unsent)
-	} else if st.keeps() {
-		st.kept.Write(s.hub.buffers, unsent)
-	}
-	if whole && st.keeps() {
-		s.startErrand(nil, (*errand).gather)
-	} else if whole {
+	s.hub.env.Counters.RequestBytes += uint64(n)
+	s.stream.take(s.hub.env.Buffers, nil, n)
+	if whole := s.input.framer.Skip(n); whole {
 		s.endStream()
 	}
 }
 
-// gather makes a request of the pieces that have been kept, to be dispatched like any other.
-func (e *errand) gather(*request) {
-	raw := e.concat(&e.stream.kept, editRoom)
-	e.errandBytes = len(raw)
-	var r *request
-	e.offLoop(func() { r = newRequest(raw) }, nil)
-	e.stream, e.gathered, e.starved = nil, r, false
-}
-
+// endStream follows a stream's last byte.
 func (s *Session) endStream() {
 	st, head := s.stream, s.stream.head
-	s.stream, s.stage, s.cutOff = nil, unseen, s.hub.draining
-	if st.refusal != nil {
-		// Redis is asked about the same command with empty values.
-		args := slices.Clone(head.Args)
-		for !head.spec.Accepts(len(args)) && len(args) < head.Argc {
-			args = append(args, nil)
-		}
-		s.startErrand(newRequest(resp.AppendCommand(nil, args...)), func(e *errand, r *request) { e.enforce(st.refusal, nil, r) })
+	if st.mode == keeping {
+		s.tasks.Start(nil, s.gather)
 		return
 	}
-	if head.Size = int(st.size); head.is(command.Write) {
-		s.noteWrite(head)
+	s.stream = nil
+	s.input.nextRequest(s.hub.draining)
+	if st.mode == dropping {
+		s.guard.RefuseDropped(head, st.refusal)
+		return
 	}
-	verdict := s.hub.judge.InspectRequest(head.spec, head.Args, st.size, int64(head.Argc), s.rulesClient(), s.hub.loop.Now())
-	if verdict.Action == rules.Refuse {
-		s.record(hits.WouldBlock, head.spec, verdict)
-	} else {
-		s.recordAll(hits.Observed, head.spec, verdict.Findings)
+	if st.batch != nil && head.Spec.Role == command.RolePlain {
+		st.batch.EndStream()
 	}
+	head.Size = int(st.size)
+	if head.Is(command.Write) {
+		s.guard.NoteWrite(head)
+	}
+	s.guard.RecordSize(head, st.size)
 }
 
-// abandonStream gives up a request that will never be whole. Redis drops its
-// beginning when the link closes.
+// gather is the task.Job that makes a request of the kept pieces, to be dispatched like any other.
+func (s *Session) gather(t *task.Task, _ *request.Request) {
+	raw := t.Concat(&s.stream.kept, request.EditRoom)
+	t.Hold(len(raw))
+	var r *request.Request
+	t.Compute(true, func() { r = request.Parse(raw) })
+	s.stream = nil
+	s.input.setGathered(r)
+}
+
+// abandonStream gives up a request that will never be whole. Redis drops its beginning when the link closes.
 func (s *Session) abandonStream() {
-	st := s.stream
+	if b := s.stream.batch; b != nil {
+		s.pipeline.AbandonFrom(b)
+	}
 	s.dropStream()
-	if st.batch == nil || !st.batch.queued {
-		return
-	}
-	var before *batch
-	for b := s.first; b != st.batch; b = b.next {
-		before = b
-	}
-	s.abandonAfter(before)
 }
 
 func (s *Session) dropStream() {
 	if s.stream != nil {
-		s.stream.kept.Reset(s.hub.buffers)
+		s.stream.kept.Reset(s.hub.env.Buffers)
 		s.stream = nil
 	}
 }

@@ -1,73 +1,97 @@
 package session
 
 import (
+	"bytes"
+
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/login"
+	"github.com/respguard/respguard/proxy/pipeline"
+	"github.com/respguard/respguard/proxy/request"
+	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/task"
 )
 
-// tunnel is a guess at the state of a connection whose replies cannot be
-// paired with its requests. It matters only to where probes look.
+// tunnel is a client whose replies cannot be paired with its requests, such as a
+// replica's. They are passed on unread. Its requests are still guarded, so the
+// proxy keeps a guess at which database they run in.
 type tunnel struct {
 	inMulti  bool
 	dbBefore int // the database that DISCARD goes back to
 }
 
-// enterTunnel sends a command after which replies cannot be paired with requests.
-func (s *Session) enterTunnel(r *request) bool {
-	link := s.linkFor(r, target{}, needTunnel)
-	if link == nil {
-		return s.unserved(r)
+// follow returns the database that r goes back to, if it does.
+func (t *tunnel) follow(r *request.Request, current int) (db int, goesBack bool) {
+	switch role := r.Spec.Role; {
+	case !r.HasValidArity():
+	case role == command.RoleMulti && !t.inMulti:
+		*t = tunnel{inMulti: true, dbBefore: current}
+	case role == command.RoleExec:
+		t.inMulti = false
+	case role == command.RoleDiscard && t.inMulti:
+		t.inMulti = false
+		return t.dbBefore, true
+	case role == command.RoleReset:
+		t.inMulti = false
+		return 0, true
 	}
-	s.seal()
-	if s.replyMode == replyOff {
+	return 0, false
+}
+
+// EnterTunnel sends a request after which replies cannot be paired with requests. It returns false if it has to wait.
+func (s *Session) EnterTunnel(r *request.Request) bool {
+	link := s.router.LinkFor(r, route.Target{}, route.PinTunnel)
+	if link == nil {
+		return s.NoLink(r)
+	}
+	s.pipeline.Flush()
+	if s.pipeline.ReplyMode() == pipeline.ReplyOff {
 		link.Write(resp.Command("CLIENT", "REPLY", "OFF"))
 	}
-	s.tunnel = tunnel{inMulti: s.txn != nil, dbBefore: s.db()}
-	s.useDB(s.currentDB())
-	s.endTransaction()
-	s.needs, s.replyMode = s.needs|needTunnel, replyOn
+	s.pipeline.SetReplyMode(pipeline.ReplyOn)
+	s.tunnel = &tunnel{inMulti: s.transaction.IsOpen(), dbBefore: s.router.DB()}
+	s.router.UseDB(s.CurrentDB())
+	s.router.Pins.Add(route.PinTunnel)
+	s.transaction.Forget()
 	link.Tunnel()
 	return s.sendInTunnel(r)
 }
 
-func (s *Session) sendInTunnel(r *request) bool {
-	link := s.own[0].link
-	if link.Buffered() > highWater {
+func (s *Session) sendInTunnel(r *request.Request) bool {
+	link := s.router.FirstDedicated()
+	if link.Buffered() > pipeline.HighWater {
 		return false
 	}
-	s.count(r)
-	if r.is(command.Write) {
-		s.noteWrite(r)
+	s.hub.env.Count(r.Spec)
+	if r.Is(command.Write) {
+		s.guard.NoteWrite(r)
 	}
 	link.Write(r.Raw)
-	s.followInTunnel(r)
+
+	if db, goesBack := s.tunnel.follow(r, s.router.DB()); goesBack {
+		s.router.UseDB(db)
+	}
+	if on, ok := login.ParseNoTouch(r); ok {
+		s.router.UseNoTouch(on)
+	}
+	if db, ok := r.Spec.Selects(r.Args); ok {
+		s.tasks.Start(nil, func(t *task.Task, _ *request.Request) { followSelect(t, db) })
+	}
 	return true
 }
 
-func (s *Session) followInTunnel(r *request) {
-	switch t := &s.tunnel; {
-	case !r.spec.Accepts(len(r.Args)):
-	case r.spec.Role == command.RoleMulti && !t.inMulti:
-		*t = tunnel{inMulti: true, dbBefore: s.group.DB}
-	case r.spec.Role == command.RoleExec:
-		t.inMulti = false
-	case r.spec.Role == command.RoleDiscard && t.inMulti:
-		t.inMulti = false
-		s.useDB(t.dbBefore)
-	case r.spec.Role == command.RoleReset:
-		t.inMulti = false
-		s.useDB(0)
+// followSelect learns whether a SELECT in a tunnel succeeds from a new link, whose handshake has the same one.
+func followSelect(t *task.Task, db int) {
+	group := t.JoinDB(db)
+	defer group.Leave()
+	if _, err := t.TrySharedLink(group, t.AnyNode()); err == nil {
+		t.Router().UseDB(db)
 	}
-	if on, ok := parseNoTouch(r); ok {
-		s.useNoTouch(on)
-	}
-	if db, ok := r.spec.Selects(r.Args); ok {
-		s.startErrand(nil, func(e *errand, _ *request) {
-			group, leave := e.visitDB(db)
-			defer leave()
-			if _, err := e.tryShared(group, e.anyNode()); err == nil { // its handshake is the same SELECT
-				e.useDB(db)
-			}
-		})
-	}
+}
+
+// refuseInTunnel sends the error's text as a command. Only Redis can put a reply
+// in its right place here, and it quotes an unknown command's name.
+func (s *Session) refuseInTunnel(r *request.Request, errorReply []byte) {
+	s.hub.env.Count(r.Spec)
+	s.router.FirstDedicated().Write(resp.AppendCommand(nil, bytes.TrimSpace(errorReply[1:])))
 }

@@ -32,15 +32,15 @@ type world struct {
 	logs    *observer.ObservedLogs
 	routes  *topology.Map
 	now     time.Time
-	tasks   []task
+	timers  []timer
 	links   []*fakeLink
 	clients []*fakeClient
 	// ran counts how often the server has run each request.
 	ran map[string]int
 }
 
-type task struct {
-	due time.Time
+type timer struct {
+	at  time.Time
 	run func()
 }
 
@@ -79,7 +79,7 @@ func (w *world) Go(work, done func()) {
 }
 
 func (w *world) After(delay time.Duration, run func()) {
-	w.tasks = append(w.tasks, task{due: w.now.Add(delay), run: run})
+	w.timers = append(w.timers, timer{at: w.now.Add(delay), run: run})
 }
 
 func (w *world) Dial(_ topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
@@ -95,7 +95,7 @@ func (w *world) event(handler transport.Handler, call func()) {
 	func() {
 		defer func() {
 			if cause := recover(); cause != nil {
-				w.hub.logPanic(cause)
+				w.hub.env.LogPanic(cause)
 				handler.OnPanic()
 			}
 		}()
@@ -104,17 +104,17 @@ func (w *world) event(handler transport.Handler, call func()) {
 	w.hub.Settle()
 }
 
-// pass moves the clock on, and runs the tasks that are due.
+// pass moves the clock on, and runs the timers that are due.
 func (w *world) pass(d time.Duration) (ranAny bool) {
 	w.now = w.now.Add(d)
-	tasks := w.tasks
-	w.tasks = nil
-	for _, task := range tasks {
-		if task.due.After(w.now) {
-			w.tasks = append(w.tasks, task)
+	timers := w.timers
+	w.timers = nil
+	for _, due := range timers {
+		if due.at.After(w.now) {
+			w.timers = append(w.timers, due)
 			continue
 		}
-		task.run()
+		due.run()
 		w.hub.Settle()
 		ranAny = true
 	}

@@ -1,0 +1,66 @@
+package guard
+
+import (
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/rules"
+)
+
+// InspectReply logs the big keys that a reply shows.
+func (g *Guard) InspectReply(spec *command.Spec, args [][]byte, shape *resp.Shape, db int) {
+	who := g.describeClient()
+	who.DB = db
+	findings := g.shared.judge.InspectReply(spec, args, shape, who, g.shared.env.Now())
+	for i := range findings {
+		hit := g.hit(hits.Observed, spec, &findings[i])
+		hit.DB, hit.Served = db, shape.Bytes
+		if shape.Type == ':' {
+			hit.Served = 0
+		} else if len(findings) > 1 || len(shape.Parts) > 0 && spec.Flags.Has(command.ReplyPerKey) {
+			hit.Served = findings[i].Bytes
+		}
+		g.shared.env.Hits.Record(&hit)
+	}
+}
+
+// record logs what a guard has done, or in observe mode would have.
+func (g *Guard) record(action hits.Action, spec *command.Spec, verdict *rules.Verdict) {
+	if len(verdict.Findings) == 0 {
+		g.shared.env.Hits.Count(verdict.Rule, action)
+	}
+	cost := verdict.Cost
+	cost.Unpageable = cost.Unpageable || g.router.Pins.Has(pinsAgainstPagination)
+	if action.Refuses() && verdict.Action == rules.Paginate {
+		cost.PaginateFailedAt = verdict.Page.MaxBytes
+	}
+	for i := range verdict.Findings {
+		hit := g.hit(action, spec, &verdict.Findings[i])
+		hit.Cost = cost
+		g.shared.env.Hits.Record(&hit)
+	}
+}
+
+func (g *Guard) recordObserved(spec *command.Spec, findings []rules.Finding) {
+	for i := range findings {
+		hit := g.hit(hits.Observed, spec, &findings[i])
+		g.shared.env.Hits.Record(&hit)
+	}
+}
+
+func (g *Guard) hit(action hits.Action, spec *command.Spec, f *rules.Finding) hits.Hit {
+	library, _ := g.profile.Library()
+	hit := hits.Hit{
+		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, DB: g.session.CurrentDB(),
+		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON,
+		Client: hits.Client{Addr: g.profile.Addr(), Name: g.profile.ShortName(), Library: library, User: g.router.Group().User},
+	}
+	// For a script or a walk of the keyspace, f.Key is not a key.
+	if routes := g.shared.env.Links.Routes(); routes.Cluster && !spec.Flags.Has(command.Script) && spec.Spread <= command.SpreadSplitSum {
+		if node := routes.NodeOf(topology.Slot(f.Key)); node >= 0 {
+			hit.Shard = routes.Nodes[node].Addr
+		}
+	}
+	return hit
+}

@@ -1,0 +1,60 @@
+package guard
+
+import (
+	"slices"
+
+	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/proxy/request"
+	"github.com/respguard/respguard/rules"
+)
+
+// The rule big_value judges a write by the size of the request, with no probe.
+
+func (g *Guard) inspectRequest(r *request.Request, size int64) *rules.Verdict {
+	return g.shared.judge.InspectRequest(r.Spec, r.Args, size, int64(r.Argc), g.describeClient(), g.shared.env.Now())
+}
+
+// IsLarge reports whether r is large enough for the methods below to matter.
+func (g *Guard) IsLarge(r *request.Request) bool { return len(r.Raw) > g.Policy().BigRequestBytes() }
+
+// CheckSize judges a whole request, and reports whether a task has taken it.
+func (g *Guard) CheckSize(r *request.Request) (taken bool) {
+	return g.act(g.inspectRequest(r, int64(len(r.Raw))), r) == Taken
+}
+
+// PassesBySize reports whether CheckSize would let r through. It logs nothing.
+func (g *Guard) PassesBySize(r *request.Request) bool {
+	return g.inspectRequest(r, int64(len(r.Raw))).Action == rules.Pass
+}
+
+// RecordSize logs a request of the given size that has been sent. r may be only its head.
+func (g *Guard) RecordSize(r *request.Request, size int64) {
+	if verdict := g.inspectRequest(r, size); verdict.Action == rules.Refuse {
+		g.record(hits.WouldBlock, r.Spec, verdict)
+	} else {
+		g.recordObserved(r.Spec, verdict.Findings)
+	}
+}
+
+// CheckDeclaredSize judges a request that has begun to arrive, by its head and the size
+// that it has declared so far. If it returns no refusal, mayRefuse says whether one may yet come.
+func (g *Guard) CheckDeclaredSize(head *request.Request, declared int64) (refusal *rules.Verdict, mayRefuse bool) {
+	limit, mayRefuse := g.shared.judge.ValueLimit(head.Spec, head.Args, g.describeClient(), g.shared.env.Now())
+	if !mayRefuse || declared <= limit {
+		return nil, mayRefuse
+	}
+	if verdict := g.inspectRequest(head, declared); verdict.Action == rules.Refuse {
+		return cloneVerdict(verdict), true
+	}
+	return nil, true
+}
+
+// RefuseDropped answers a request that CheckDeclaredSize has refused, once all of it has been read and dropped.
+func (g *Guard) RefuseDropped(head *request.Request, refusal *rules.Verdict) {
+	// Redis is asked about the same command with empty values.
+	args := slices.Clone(head.Args)
+	for !head.Spec.Accepts(len(args)) && len(args) < head.Argc {
+		args = append(args, nil)
+	}
+	g.startEnforcing(refusal, nil, request.Of(args...))
+}

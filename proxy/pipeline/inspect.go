@@ -1,0 +1,127 @@
+package pipeline
+
+import (
+	"bytes"
+
+	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/route"
+)
+
+// inspection is a batch's place in its own requests, as its replies come in. Only
+// a reply that is big, an error or sampled makes it look, and it never goes back.
+type inspection struct {
+	cursor, cursorIndex int
+	// mirrored is how many bytes of the requests have been passed to the mirror, or passed over.
+	mirrored int
+	// incomplete is set if the requests lack data that was sent without being kept.
+	incomplete bool
+	sampled    bool
+	// keepsReply keeps a blocking call's reply, which says what the mirror has to repeat.
+	keepsReply bool
+}
+
+func (i *inspection) skipMirror(b *Batch) { i.mirrored = len(b.requests) }
+
+// requestAt returns a request by its place in the batch, and where its bytes end.
+// The arguments are valid until the next call on this loop.
+func (b *Batch) requestAt(index int) (spec *command.Spec, args [][]byte, end int) {
+	if b.huge != nil {
+		return b.huge.Spec, b.huge.Args, len(b.requests)
+	}
+	at, shared := &b.inspection, b.pipeline.shared
+	for {
+		var size int
+		shared.args, size = resp.SplitRequest(b.requests[at.cursor:], shared.args)
+		if size == 0 {
+			return nil, nil, 0
+		}
+		if at.cursorIndex >= index {
+			return command.Lookup(shared.args), shared.args, at.cursor + size
+		}
+		at.cursor += size
+		at.cursorIndex++
+	}
+}
+
+// inspect looks at the notable reply that has just ended.
+func (b *Batch) inspect(scanner *resp.ReplyScanner) {
+	p, shape, failed := b.pipeline, &scanner.Shape, scanner.Failed()
+	if b.content == Transaction && b.call.Replies == 0 && !failed {
+		b.inspectExec(shape)
+		return
+	}
+	if failed && p.router.HasDedicated() && bytes.HasPrefix(scanner.ErrorText, []byte("ERR Protocol error")) {
+		p.router.Pins.Add(route.PinState) // Redis now closes the link, and the client has to go with it
+	}
+	isBig := !failed && scanner.Big.Holds(shape)
+	if !failed && !isBig && !b.inspection.sampled {
+		return
+	}
+	spec, args, end := b.requestAt(b.answered - 1)
+	switch {
+	case spec == nil:
+		return
+	case failed:
+		p.env.Counters.Errors[spec.ID]++
+		b.mirrorRejected(spec, end)
+		return
+	case isBig:
+		p.session.InspectReply(spec, args, shape, b.db)
+	}
+	if key := spec.FirstKey(args); b.inspection.sampled && key > 0 {
+		read := spec.Flags.Has(command.Read)
+		empty := shape.Elements == 0 && (shape.Type == '*' || shape.Type == '%' || shape.Type == '~')
+		p.env.Hits.Sample(spec.Name, args[key], b.db, read, read && (shape.Type == '_' || empty))
+	}
+}
+
+func (b *Batch) inspectExec(shape *resp.Shape) {
+	if shape.Type == '_' { // a watched key has changed
+		b.inspection.skipMirror(b)
+	}
+	for _, part := range shape.Parts {
+		if part.Type == '-' {
+			continue
+		}
+		if spec, args, _ := b.requestAt(1 + part.Index); spec != nil {
+			b.pipeline.session.InspectReply(spec, args, &resp.Shape{Type: part.Type, Elements: part.Elements, Bytes: part.Bytes}, b.db)
+		}
+	}
+}
+
+// mirrorRejected leaves the request at the cursor, which ends at end, out of what is mirrored.
+func (b *Batch) mirrorRejected(spec *command.Spec, end int) {
+	if b.content == Transaction && b.answered == 1 && b.call.Replies > 0 {
+		b.content = Commands // MULTI has failed, so the rest run one by one
+	}
+	tap, at := b.pipeline.env.Mirror, &b.inspection
+	if tap == nil {
+		return
+	}
+	tap.Rejected(spec, b.latency())
+	if b.content == Commands && at.cursor > at.mirrored {
+		tap.Copy(b.db, b.requests[at.mirrored:at.cursor], b.sent, b.latency())
+	}
+	if b.content == Commands || b.call.Replies == 0 {
+		at.mirrored = end
+	}
+}
+
+// mirrorRest copies the requests of a completed batch that Redis has accepted.
+func (b *Batch) mirrorRest() {
+	tap, at := b.pipeline.env.Mirror, &b.inspection
+	switch {
+	case b.content == Part || at.mirrored == len(b.requests):
+	case at.incomplete:
+		tap.Drop()
+	case at.keepsReply:
+		spec, args, _ := b.requestAt(0)
+		reply, _ := resp.ParseValue(b.kept)
+		if repeat := spec.NonBlocking(args, reply); repeat != nil {
+			tap.CopyPop(b.db, resp.AppendCommand(nil, repeat...), b.pipeline.env.Now())
+		}
+	default:
+		tap.Copy(b.db, b.requests[at.mirrored:], b.sent, b.latency())
+	}
+}

@@ -1,0 +1,135 @@
+package task
+
+import (
+	"bytes"
+
+	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/upstream"
+)
+
+// Query is requests whose replies go to a task, and not to its client.
+type Query struct {
+	call       upstream.Call
+	task       *Task
+	generation uint64
+	link       *upstream.Link
+	lost       bool
+	bytes      int
+
+	capture upstream.Capture
+	replies []resp.Value
+	// unparsed keeps a reply of any size as pieces, in place of replies.
+	unparsed bool
+	pieces   [][]byte
+}
+
+// Post sends count requests on a ready link, without waiting for their replies.
+func (t *Task) Post(link *upstream.Link, requests []byte, count int, kind upstream.CallKind) *Query {
+	q := &Query{task: t, generation: t.generation, link: link, lost: !link.Ready()}
+	q.call = upstream.Call{Sink: q, Caller: t.Profile().ID(), Replies: count, OneByOne: true, Kind: kind}
+	if !q.lost {
+		link.Send(&q.call, requests)
+	}
+	return q
+}
+
+// PostUnparsed is Post for one request whose reply may be too large to parse on the loop. Pieces returns it.
+func (t *Task) PostUnparsed(link *upstream.Link, request []byte, kind upstream.CallKind) *Query {
+	q := t.Post(link, request, 1, kind)
+	q.unparsed = true
+	return q
+}
+
+// OnReply implements upstream.Sink.
+func (q *Query) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
+	t := q.task
+	if t.generation != q.generation {
+		return
+	}
+	q.bytes += len(p)
+	t.Hold(len(p))
+	t.runner.session.Wake()
+	if q.unparsed {
+		q.pieces = append(q.pieces, bytes.Clone(p))
+	} else if whole := q.capture.Add(p, ended); whole != nil {
+		whole = bytes.Clone(whole)
+		reply, size := resp.ParseValue(whole)
+		if size == 0 { // too deep to read, which does not stop it being passed on
+			reply.Raw = whole
+		}
+		q.replies = append(q.replies, reply)
+	}
+}
+
+// OnLost implements upstream.Sink.
+func (q *Query) OnLost() {
+	q.lost = true
+	if q.task.generation == q.generation {
+		q.task.runner.session.Wake()
+	}
+}
+
+// Done reports whether no more replies will come.
+func (q *Query) Done() bool { return q.call.Replies == 0 || q.lost }
+
+// Bytes is the size of the replies so far.
+func (q *Query) Bytes() int { return q.bytes }
+
+// Replies returns those that have come so far.
+func (q *Query) Replies() []resp.Value { return q.replies }
+
+// Pieces waits for the reply to PostUnparsed, or closes the client. It counts
+// against the client's limits until the task ends.
+func (t *Task) Pieces(q *Query) [][]byte {
+	t.mustComplete(q)
+	pieces := q.pieces
+	q.pieces = nil
+	return pieces
+}
+
+// Result waits for a query's last reply, or closes the client.
+func (t *Task) Result(q *Query) resp.Value {
+	t.mustComplete(q)
+	t.Hold(-q.bytes)
+	return q.replies[len(q.replies)-1]
+}
+
+func (t *Task) mustComplete(q *Query) {
+	t.Until(q.Done)
+	if q.call.Replies > 0 {
+		t.runner.session.LinkLost(q.link)
+		t.abandon()
+	}
+}
+
+// Ask sends a request of the client's, or one that stands for it, and returns the
+// reply. It closes the client if none comes.
+func (t *Task) Ask(link *upstream.Link, request []byte) resp.Value {
+	return t.Result(t.Post(link, request, 1, upstream.Prompt))
+}
+
+// Probe is Ask for a request of the proxy's own, which counts in respguard_probes_total.
+func (t *Task) Probe(link *upstream.Link, request []byte) resp.Value {
+	t.Env().Counters.Probes++
+	return t.Ask(link, request)
+}
+
+// TryProbes sends count requests of the proxy's own and returns their replies, or nil if the link closes first.
+func (t *Task) TryProbes(link *upstream.Link, requests []byte, count int) []resp.Value {
+	t.Env().Counters.Probes += uint64(count)
+	q := t.Post(link, requests, count, upstream.Prompt)
+	t.Until(q.Done)
+	t.Hold(-q.bytes)
+	if q.call.Replies > 0 {
+		return nil
+	}
+	return q.replies
+}
+
+// TryProbe is TryProbes for one request.
+func (t *Task) TryProbe(link *upstream.Link, request []byte) (reply resp.Value, ok bool) {
+	if replies := t.TryProbes(link, request, 1); replies != nil {
+		return replies[0], true
+	}
+	return resp.Value{}, false
+}
