@@ -71,7 +71,7 @@ func Listen(options session.Options, plan takeover.Plan) (_ *Server, err error) 
 		}
 	}
 
-	options.Tidied = s.memory.release
+	options.OnIdle = s.memory.release
 	s.process = session.NewProcess(options)
 	for range max(cfg.Threads, 1) {
 		l, err := newLoop(s)

@@ -117,10 +117,10 @@ func reuse[T any](s []T) []T {
 	return s[:0]
 }
 
-// Clears reports whether a command passes with no probe and nothing to log: by
+// Passes reports whether a command passes with no probe and nothing to log: by
 // its arguments, a size probed a moment ago, or an exemption. It is not for
 // commands inside MULTI.
-func (j *Judge) Clears(spec *command.Spec, args [][]byte, c *Client, now time.Time) bool {
+func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Time) bool {
 	p := j.guard.Policy()
 	if len(args) > WideArgs {
 		return !p.Watches(spec)

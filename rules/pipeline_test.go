@@ -346,7 +346,7 @@ func TestGuardIsSharedBetweenLoops(t *testing.T) {
 			read, write := words("HGETALL h"), words("HSET h f v")
 			for range 200 {
 				judge.InspectReply(command.Lookup(read), read, &hugeReply, &rules.Client{}, now)
-				judge.Clears(command.Lookup(read), read, &rules.Client{}, now)
+				judge.Passes(command.Lookup(read), read, &rules.Client{}, now)
 				judge.Wrote(command.Lookup(write), write, 0, now)
 				guard.SetPolicy(policy)
 			}

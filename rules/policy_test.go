@@ -144,7 +144,7 @@ func TestKeyGlobsMatchAsInRedis(t *testing.T) {
 		s.configure(exempt(config.Exemption{Key: pattern}))
 		for _, key := range keys {
 			args := [][]byte{[]byte("HGETALL"), []byte(key)}
-			if got := s.judge.Clears(command.Lookup(args), args, &s.client, s.now); got != strings.Contains(matched, "\n"+key+"\r") {
+			if got := s.judge.Passes(command.Lookup(args), args, &s.client, s.now); got != strings.Contains(matched, "\n"+key+"\r") {
 				t.Fatalf("%q on %q: %v, Redis says otherwise", pattern, key, got)
 			}
 		}

@@ -26,7 +26,7 @@ func coldReads(tb testing.TB, cfg *config.Config) func() {
 	args, answer := words("HGETALL app:cart:00000000"), rules.Answer{Reply: []byte(":184\r\n")}
 	spec, serial := command.Lookup(args), uint32(0)
 	return func() {
-		judge.Clears(spec, args, client, now)
+		judge.Passes(spec, args, client, now)
 		r := judge.Begin(client, nil, now)
 		for range pipelineDepth {
 			serial++
@@ -76,7 +76,7 @@ func BenchmarkClears(b *testing.B) {
 			args := words(line)
 			spec := command.Lookup(args)
 			for b.Loop() {
-				if !judge.Clears(spec, args, client, now) {
+				if !judge.Passes(spec, args, client, now) {
 					b.Fatal("not cleared")
 				}
 			}

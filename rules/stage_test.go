@@ -197,7 +197,7 @@ func (s *stage) resetCounts() {
 // evaluateNow judges one command and does not run it.
 func (s *stage) evaluateNow(line string) rules.Verdict {
 	s.resetCounts()
-	if args := words(line); s.judge.Clears(command.Lookup(args), args, &s.client, s.now) {
+	if args := words(line); s.judge.Passes(command.Lookup(args), args, &s.client, s.now) {
 		return rules.Verdict{}
 	}
 	return s.evaluateRun(nil, []string{line})[0]

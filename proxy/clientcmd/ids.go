@@ -50,7 +50,7 @@ func pinLinkOn(loop Loop, id uint64) *upstream.Link {
 		return nil
 	}
 	node := links.Routes().Nodes[links.AnyNode()]
-	if first := c.Pipeline().First(); first != nil && first.Link() != nil && first.Link().Use() == upstream.Borrowed {
+	if first := c.Pipeline().First(); first != nil && first.Link() != nil && first.Link().Use() == upstream.Dedicated {
 		node = first.Link().Node // where it may be blocked
 	}
 	c.Router().Pins.Add(route.PinClientID)

@@ -40,7 +40,7 @@ func noteName(profile *client.Profile, name string, onSharedLink bool) func(*pip
 		}
 		profile.SetName(name)
 		if !onSharedLink {
-			b.Link().Named(name)
+			b.Link().NoteName(name)
 		}
 	}
 }

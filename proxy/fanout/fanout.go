@@ -28,8 +28,8 @@ func AskAll(t *task.Task, r *request.Request) {
 			links[i] = t.SharedLink(task.OnNode(node))
 			continue
 		}
-		links[i], kind = t.Borrow(t.Router().Group(), task.OnNode(node)), upstream.Slow
-		defer links[i].Return()
+		links[i], kind = t.DedicatedLink(t.Router().Group(), task.OnNode(node)), upstream.Slow
+		defer links[i].Release()
 	}
 
 	t.NoteWrite(r)

@@ -131,7 +131,7 @@ func (g *Guard) passesAtOnce(r *request.Request) bool {
 		return true // Redis rejects it
 	}
 	return r.Argc <= rules.WideArgs && g.session.QueuedWrites() == nil &&
-		g.shared.judge.Clears(r.Spec, r.Args, g.describeClient(), g.shared.env.Now())
+		g.shared.judge.Passes(r.Spec, r.Args, g.describeClient(), g.shared.env.Now())
 }
 
 // NoteWrite makes the rules forget what they knew of the keys that r changes.

@@ -17,9 +17,9 @@ func (s *State) ask(t *task.Task, r *request.Request, c change) (reply resp.Valu
 	router := s.router
 	router.DropFailedLinks()
 	if c.hasPassword && router.LoggedOut() && !router.Pins.AnyBut(route.PinLoggedOut|route.PinSharingOff) {
-		router.ReturnLinks()
+		router.ReleaseLinks()
 	} else {
-		router.ReturnUnneededLinks()
+		router.ReleaseUnneededLinks()
 	}
 	// A new link logs in first, and the new user may not be allowed to restore the rest of the identity.
 	keepsState := c.hasPassword && (c.to.DB != 0 || c.to.NoTouch) && c.to.User != router.Identity().User
@@ -50,10 +50,10 @@ func (s *State) askDedicated(t *task.Task, r *request.Request, c change) (first 
 		case !s.tookEffect(reply):
 			t.Disconnect(env.CauseRejected, nil) // the nodes disagree
 		case !reply.IsError():
-			link.Switched(c.to.Protocol)
+			link.NoteProtocol(c.to.Protocol)
 		}
 		if c.name != nil {
-			link.Named(*c.name)
+			link.NoteName(*c.name)
 		}
 	}
 	return first
@@ -66,12 +66,12 @@ func (s *State) askVerifier(t *task.Task, r *request.Request, c change) resp.Val
 	defer s.shared.verifiers.Release()
 	group := t.Join(upstream.NewIdentity(upstream.Verifier))
 	defer group.Leave()
-	link := t.Borrow(group, t.AnyNode())
-	defer link.Return()
+	link := t.DedicatedLink(group, t.AnyNode())
+	defer link.Release()
 
 	reply := t.Ask(link, r.Raw)
 	if kind := reply.ErrorKind(); kind == resp.ProtectedMode || kind == resp.ServerFull {
-		link.Spend()
+		link.MarkNoReuse()
 		t.Must(nil, &upstream.RejectedError{Reply: reply})
 	}
 	// CLIENT LIST needs the link's id to hide it, and tookEffect the server's version. Only a login reveals them.

@@ -112,7 +112,7 @@ func (s *State) apply(t *task.Task, r *request.Request, c change) {
 	}
 
 	if !onDedicated {
-		s.router.ReturnLinks() // any that were borrowed meanwhile have the old identity
+		s.router.ReleaseLinks() // any that were taken meanwhile have the old identity
 	}
 	if c.hasPassword {
 		s.setAdmission(admitted, c.to)

@@ -15,8 +15,8 @@ import (
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
-// maxBorrowedLinks is how many links one loop borrows for questions at a time.
-const maxBorrowedLinks = 4
+// maxLinks is how many links one loop uses for questions at a time.
+const maxLinks = 4
 
 // Checker answers the questions of one loop's clients.
 type Checker struct {
@@ -26,10 +26,10 @@ type Checker struct {
 
 // NewChecker makes a Checker that remembers nothing.
 func NewChecker(clock transport.Loop) *Checker {
-	return &Checker{cache: cache{clock: clock}, links: task.Semaphore{Limit: maxBorrowedLinks}}
+	return &Checker{cache: cache{clock: clock}, links: task.Semaphore{Limit: maxLinks}}
 }
 
-// Busy reports whether a link is borrowed for a question.
+// Busy reports whether a link is in use for a question.
 func (c *Checker) Busy() bool { return c.links.Held() > 0 }
 
 // inquiry is one task's round of questions.

@@ -49,12 +49,12 @@ func (in *inquiry) queueAndDiscard(node topology.Node, questions []*Question) (d
 	}
 	in.links.Acquire(t)
 	defer in.links.Release()
-	link, mayBeInMulti := t.Router().Group().Borrow(node, nil), false
+	link, mayBeInMulti := t.Router().Group().Dedicate(node, nil), false
 	defer func() {
 		if mayBeInMulti {
 			link.Close()
 		}
-		link.Return()
+		link.Release()
 	}()
 	if !t.Opens(link) {
 		in.cache.note(noLink)

@@ -54,7 +54,7 @@ func (b *Batch) inspect(scanner *resp.ReplyScanner) {
 	if failed && p.router.HasDedicated() && bytes.HasPrefix(scanner.ErrorText, []byte("ERR Protocol error")) {
 		p.router.Pins.Add(route.PinState) // Redis now closes the link, and the client has to go with it
 	}
-	isBig := !failed && scanner.Big.Holds(shape)
+	isBig := !failed && scanner.Big.ExceededBy(shape)
 	if !failed && !isBig && !b.inspection.sampled {
 		return
 	}

@@ -10,18 +10,18 @@ import (
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
-// Tenant receives what a dedicated link sends beside replies.
-type Tenant interface {
-	upstream.Tenant
+// Owner receives what a dedicated link sends beside replies.
+type Owner interface {
+	upstream.Owner
 	// Attach says which link that is. It may not be ready yet.
 	Attach(link *upstream.Link)
 }
 
-// dedicatedLink is a link that one client has borrowed. It has at most one to each node.
+// dedicatedLink is a link that serves one client alone. It has at most one to each node.
 type dedicatedLink struct {
 	link   *upstream.Link
-	tenant Tenant
-	reason PinReason // why it was borrowed
+	owner  Owner
+	reason PinReason // why it was taken
 }
 
 // HasDedicated reports whether the client has any dedicated link. If so, all its requests take such links.
@@ -55,7 +55,7 @@ func (r *Router) DedicatedLinks() []*upstream.Link {
 	return links
 }
 
-// DedicatedAt returns the client's dedicated link to node, and borrows one if need be. It may not be ready yet.
+// DedicatedAt returns the client's dedicated link to node, and takes one if need be. It may not be ready yet.
 func (r *Router) DedicatedAt(node topology.Node, reason PinReason) *upstream.Link {
 	r.DropFailedLinks()
 	for _, d := range r.dedicated {
@@ -63,17 +63,17 @@ func (r *Router) DedicatedAt(node topology.Node, reason PinReason) *upstream.Lin
 			return d.link
 		}
 	}
-	d := dedicatedLink{tenant: r.session.NewTenant(), reason: reason}
+	d := dedicatedLink{owner: r.session.NewOwner(), reason: reason}
 	// A link that carried the client's writes can answer a later WAIT for them.
 	for i := 0; i < len(r.Writes.links) && d.link == nil; i++ {
-		if kept := r.Writes.links[i]; kept.Node == node && r.group.Reborrow(kept, d.tenant) {
+		if kept := r.Writes.links[i]; kept.Node == node && r.group.Rededicate(kept, d.owner) {
 			d.link = kept
 		}
 	}
 	if d.link == nil {
-		d.link = r.group.Borrow(node, d.tenant)
+		d.link = r.group.Dedicate(node, d.owner)
 	}
-	d.tenant.Attach(d.link)
+	d.owner.Attach(d.link)
 	r.dedicated = append(r.dedicated, d)
 	return d.link
 }
@@ -88,15 +88,15 @@ func (r *Router) takeSharedInPlaceOf(failed *upstream.Link) bool {
 		return false
 	}
 	d := &r.dedicated[i]
-	link := r.group.TakeShared(failed.Node, r.clientID, r.Writes.links, d.tenant)
+	link := r.group.TakeShared(failed.Node, r.clientID, r.Writes.links, d.owner)
 	if link != nil {
 		d.link = link
-		d.tenant.Attach(link)
+		d.owner.Attach(link)
 	}
 	return link != nil
 }
 
-// DropFailedLinks forgets dedicated links that have closed. If one held state, its Tenant has closed the client.
+// DropFailedLinks forgets dedicated links that have closed. If one held state, its Owner has closed the client.
 func (r *Router) DropFailedLinks() {
 	r.dedicated = slices.DeleteFunc(r.dedicated, func(d dedicatedLink) bool { return d.link.Err() != nil })
 }
@@ -114,8 +114,8 @@ func (r *Router) SubscribedLink() *upstream.Link {
 	return nil
 }
 
-// ReturnUnneededLinks goes back to sharing if no reason against it is left. Nothing may be in flight.
-func (r *Router) ReturnUnneededLinks() {
+// ReleaseUnneededLinks goes back to sharing if no reason against it is left. Nothing may be in flight.
+func (r *Router) ReleaseUnneededLinks() {
 	if len(r.dedicated) == 0 {
 		return
 	}
@@ -123,12 +123,12 @@ func (r *Router) ReturnUnneededLinks() {
 		r.Pins.Remove(PinSubscription)
 	}
 	if !r.Pins.Any() {
-		r.ReturnLinks()
+		r.ReleaseLinks()
 	}
 }
 
-// ReturnLinks gives up the dedicated links, and closes those that hold state of the client's.
-func (r *Router) ReturnLinks() {
+// ReleaseLinks gives up the dedicated links, and closes those that hold state of the client's.
+func (r *Router) ReleaseLinks() {
 	// A link knows for itself whether it is still subscribed.
 	r.giveUpLinks(r.Pins.AnyBut(PinSubscription))
 }
@@ -140,7 +140,7 @@ func (r *Router) giveUpLinks(discard bool) {
 		if discard {
 			d.link.Discard()
 		} else {
-			d.link.Return()
+			d.link.Release()
 		}
 	}
 }

@@ -31,8 +31,8 @@ type Session interface {
 	env.Waker
 	// CannotServe closes the client because it can get no link.
 	CannotServe(err error)
-	// NewTenant returns the receiver of a new dedicated link's pushes.
-	NewTenant() Tenant
+	// NewOwner returns the receiver of a new dedicated link's pushes.
+	NewOwner() Owner
 }
 
 // Shared is what the Routers of one loop share.
@@ -109,7 +109,7 @@ func (r *Router) Init(shared *Shared, session Session, clientID uint64) {
 
 // Close gives back all that the client holds.
 func (r *Router) Close() {
-	r.ReturnLinks()
+	r.ReleaseLinks()
 	r.Writes.Forget()
 	r.group.Leave()
 }

@@ -22,11 +22,11 @@ func (w *WriteHistory) Note(link *upstream.Link) {
 	if n := len(w.links); n > 0 && w.links[n-1] == link && !w.confirmed || !link.Server.AtLeast(7, 2) {
 		return
 	}
-	link.Keep()
+	link.Hold()
 	w.links = slices.DeleteFunc(w.links, func(old *upstream.Link) bool {
 		obsolete := old == link || old.Err() != nil || w.confirmed
 		if obsolete {
-			old.Drop()
+			old.Unhold()
 		}
 		return obsolete
 	})
@@ -36,7 +36,7 @@ func (w *WriteHistory) Note(link *upstream.Link) {
 // Forget lets go of all the links.
 func (w *WriteHistory) Forget() {
 	for _, link := range w.links {
-		link.Drop()
+		link.Unhold()
 	}
 	*w = WriteHistory{}
 }

@@ -157,7 +157,7 @@ func (s *Session) pauseLinks(socketIsFull bool) {
 	}
 	// A shared link can be paused only once other clients have moved on from it.
 	for _, link := range s.router.Busy() {
-		if link != nil && link.Use() != upstream.Borrowed {
+		if link != nil && link.Use() != upstream.Dedicated {
 			link.Retire()
 			s.backpressure.pause(link, id)
 		}

@@ -145,7 +145,7 @@ func (h *Hub) countLinks() map[metrics.LinkLabel]int64 {
 			continue
 		case link.Identity().Kind == upstream.Verifier:
 			label.Kind = "login"
-		case link.Use() == upstream.Borrowed && label.Reason == "":
+		case link.Use() == upstream.Dedicated && label.Reason == "":
 			label.Reason = "permission_check"
 		}
 		counts[label]++

@@ -87,7 +87,7 @@ func (h *Hub) tidy() {
 	h.permissions.Trim()
 	h.guards.Trim()
 	h.transactions.Trim()
-	if h.process.options.Tidied != nil {
-		h.process.options.Tidied(h.process.buffered.Load())
+	if h.process.options.OnIdle != nil {
+		h.process.options.OnIdle(h.process.buffered.Load())
 	}
 }

@@ -69,8 +69,8 @@ func (s *Session) LoginsChanged() {
 	s.hub.forgetPermissions() // the client's next request may come before that visit
 }
 
-// NewTenant returns the receiver of a new dedicated link's pushes.
-func (s *Session) NewTenant() route.Tenant { return &tenant{session: s} }
+// NewOwner returns the receiver of a new dedicated link's pushes.
+func (s *Session) NewOwner() route.Owner { return &owner{session: s} }
 
 // Refuse answers r with an error, and leaves the connection as if Redis had rejected it.
 func (s *Session) Refuse(t *task.Task, r *request.Request, errorReply []byte) {

@@ -27,8 +27,8 @@ type Options struct {
 	// Mirror may be nil.
 	Mirror *mirror.Mirror
 	Log    *zap.Logger
-	// Tidied, if set, is called on a loop that has just let go of spare memory.
-	Tidied func(bufferedBytes int64)
+	// OnIdle, if set, is called on a loop that has just let go of spare memory.
+	OnIdle func(bufferedBytes int64)
 }
 
 // Process is the state that all event loops share.

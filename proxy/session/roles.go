@@ -172,8 +172,8 @@ func (s *Session) answerBusy(r *request.Request, busy []byte) bool {
 	return s.tasks.Run(r, func(t *task.Task, r *request.Request) {
 		group := t.JoinDB(0)
 		defer group.Leave()
-		link := t.Borrow(group, t.AnyNode())
-		defer link.Return()
+		link := t.DedicatedLink(group, t.AnyNode())
+		defer link.Release()
 		t.Answer(t.Ask(link, r.Raw).Raw)
 	})
 }

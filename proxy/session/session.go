@@ -111,7 +111,7 @@ func (s *Session) OnPanic() {
 	s.hub.CountClosed(string(env.CausePanic))
 	s.pipeline.CloseOpenLink()
 	for link := range s.router.Dedicated() {
-		link.Spend()
+		link.MarkNoReuse()
 	}
 	s.Close()
 }

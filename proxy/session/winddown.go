@@ -29,7 +29,7 @@ func (s *Session) windDown() {
 	}
 	if s.isIdle() {
 		s.login.PipelineEnded()
-		s.router.ReturnUnneededLinks()
+		s.router.ReleaseUnneededLinks()
 	}
 	if s.phase != finishing || !s.pipeline.Empty() {
 		return
@@ -38,7 +38,7 @@ func (s *Session) windDown() {
 	if s.conn.Buffered() == 0 {
 		s.Close()
 	} else {
-		s.router.ReturnLinks()
+		s.router.ReleaseLinks()
 	}
 }
 

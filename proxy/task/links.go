@@ -67,19 +67,19 @@ func (t *Task) SharedLink(node NodeChoice) *upstream.Link {
 	return t.Must(t.TrySharedLink(t.Router().Group(), node))
 }
 
-// Borrow takes a link for the task itself, or closes the client. The caller defers its Return.
-func (t *Task) Borrow(group *upstream.Group, node NodeChoice) (link *upstream.Link) {
-	var borrowed *upstream.Link
+// DedicatedLink takes a link for the task itself, or closes the client. The caller defers its Release.
+func (t *Task) DedicatedLink(group *upstream.Group, node NodeChoice) (link *upstream.Link) {
+	var taken *upstream.Link
 	defer func() {
-		if link == nil && borrowed != nil {
-			borrowed.Return()
+		if link == nil && taken != nil {
+			taken.Release()
 		}
 	}()
 	return t.Must(t.AwaitLink(func() *upstream.Link {
-		if borrowed == nil || borrowed.Err() != nil {
-			borrowed = group.Borrow(node(), nil)
+		if taken == nil || taken.Err() != nil {
+			taken = group.Dedicate(node(), nil)
 		}
-		return borrowed
+		return taken
 	}))
 }
 

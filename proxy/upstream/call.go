@@ -92,8 +92,8 @@ type ignoredReply struct{}
 func (ignoredReply) OnReply([]byte, int, *resp.ReplyScanner) {}
 func (ignoredReply) OnLost()                                 {}
 
-// Tenant is the client of a borrowed link, which the metrics and docs call a dedicated link.
-type Tenant interface {
+// Owner is the client of a dedicated link, which the metrics and docs call a dedicated link.
+type Owner interface {
 	// OnPush delivers bytes that answer no call: a push, a line of MONITOR, or anything in a
 	// tunnel. ended says that p completes a frame, so that a reply may be written after it.
 	OnPush(p []byte, ended bool)

@@ -43,7 +43,7 @@ func (l *Link) NoteHello(hello resp.Value) {
 // client id yet.
 func (p *Pool) Opening(node topology.Node, begunBy time.Time) bool {
 	for link := range p.links {
-		loggingIn := link.group.Kind == Verifier && link.use == Borrowed && link.Server.ClientID == 0
+		loggingIn := link.group.Kind == Verifier && link.use == Dedicated && link.Server.ClientID == 0
 		if link.Node == node && !link.opened.After(begunBy) && (link.state != ready || loggingIn) {
 			return true
 		}

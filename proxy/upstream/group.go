@@ -142,41 +142,41 @@ func (g *Group) share(links *nodeLinks, lane Lane) *Link {
 	if link.Ready() {
 		link.SetName("")
 	}
-	link.use, link.lane, link.lastBorrower = Shared, lane, nil
+	link.use, link.lane, link.lastOwner = Shared, lane, nil
 	links.shared[lane] = link
 	return link
 }
 
-// Borrow dedicates a link to one client, until Return. It may still be connecting. If tenant is
+// Dedicate dedicates a link to one client, until Release. It may still be connecting. If owner is
 // nil, a push closes the link.
-func (g *Group) Borrow(node topology.Node, tenant Tenant) *Link {
+func (g *Group) Dedicate(node topology.Node, owner Owner) *Link {
 	link := g.takeSpare(g.at(node))
-	link.use, link.tenant = Borrowed, tenant
+	link.use, link.owner = Dedicated, owner
 	return link
 }
 
-// Fresh is Borrow, but always opens a new connection.
-func (g *Group) Fresh(node topology.Node) *Link {
+// DedicateNew is Dedicate, but always opens a new connection.
+func (g *Group) DedicateNew(node topology.Node) *Link {
 	link := g.pool.open(g, node)
-	link.use = Borrowed
+	link.use = Dedicated
 	return link
 }
 
-// Reborrow dedicates a retired link to the caller again, and reports whether it could. The caller
-// must be the only one who has called Keep on it.
-func (g *Group) Reborrow(link *Link, tenant Tenant) bool {
+// Rededicate dedicates a retired link to the caller again, and reports whether it could. The caller
+// must be the only one who has called Hold on it.
+func (g *Group) Rededicate(link *Link, owner Owner) bool {
 	if link.group != g || link.use != Retired || link.holds != 1 || !link.reusable() {
 		return false
 	}
 	link.removeFromGroupLists()
-	link.use, link.tenant = Borrowed, tenant
+	link.use, link.owner = Dedicated, owner
 	return true
 }
 
 // TakeShared turns the shared link into a dedicated one. kept lists the links on which the caller
-// has called Keep. It returns nil if another client waits for a reply on the link, or has called
-// Keep on it.
-func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, tenant Tenant) *Link {
+// has called Hold. It returns nil if another client waits for a reply on the link, or has called
+// Hold on it.
+func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, owner Owner) *Link {
 	link := g.at(node).shared[PlainLane]
 	if link == nil || !link.Ready() || !link.onlyAwaitedBy(caller) {
 		return nil
@@ -185,14 +185,14 @@ func (g *Group) TakeShared(node topology.Node, caller uint64, kept []*Link, tena
 		return nil
 	}
 	link.removeFromGroupLists()
-	link.use, link.tenant = Borrowed, tenant
+	link.use, link.owner = Dedicated, owner
 	return link
 }
 
-// Return ends a Borrow. The link is closed if it has replies to come, subscriptions or other state
+// Release ends a Dedicate. The link is closed if it has replies to come, subscriptions or other state
 // that the next client must not inherit.
-func (l *Link) Return() {
-	l.lastBorrower, l.tenant = l.tenant, nil
+func (l *Link) Release() {
+	l.lastOwner, l.owner = l.owner, nil
 	switch {
 	case l.state == closed:
 	case l.state == ready && (!l.Idle() || l.Listening() || l.noReuse && l.holds == 0):
@@ -205,7 +205,7 @@ func (l *Link) Return() {
 	}
 }
 
-// Share ends a Borrow by making the link its group's shared one, unless there is one.
+// Share ends a Dedicate by making the link its group's shared one, unless there is one.
 func (l *Link) Share() {
 	if links := l.group.at(l.Node); links.shared[PlainLane] != nil {
 		l.Close()
@@ -237,17 +237,17 @@ func (l *Link) spareIfUnused() {
 
 func (l *Link) reusable() bool { return l.state == ready && l.Idle() && l.freezes == 0 && !l.noReuse }
 
-// Keep stops the link from being closed or borrowed, until Drop. WAIT needs this, since it must be
+// Hold stops the link from being closed or dedicated, until Unhold. WAIT needs this, since it must be
 // sent on the connection that carried the client's writes.
-func (l *Link) Keep() { l.holds++ }
+func (l *Link) Hold() { l.holds++ }
 
-// Drop undoes Keep.
-func (l *Link) Drop() {
+// Unhold undoes Hold.
+func (l *Link) Unhold() {
 	l.holds--
 	l.spareIfUnused()
 }
 
-// Freeze keeps new writes off a kept link until Thaw, so that its replication offset stands still.
+// Freeze keeps new writes off a kept link until Unfreeze, so that its replication offset stands still.
 func (l *Link) Freeze() {
 	l.freezes++
 	if l.use == Shared {
@@ -255,8 +255,8 @@ func (l *Link) Freeze() {
 	}
 }
 
-// Thaw undoes Freeze.
-func (l *Link) Thaw() { l.freezes-- }
+// Unfreeze undoes Freeze.
+func (l *Link) Unfreeze() { l.freezes-- }
 
 func (l *Link) removeFromGroupLists() {
 	links := l.group.nodes[l.Node]

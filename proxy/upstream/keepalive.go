@@ -26,8 +26,8 @@ func (g *Group) NoteActivity(now time.Time) {
 // clientActive is when a client that depends on the link was last active, or the zero time.
 func (l *Link) clientActive() time.Time {
 	switch {
-	case l.tenant != nil:
-		return l.tenant.LastActive()
+	case l.owner != nil:
+		return l.owner.LastActive()
 	case l.holds > 0, l == l.group.revocationLink():
 		return l.group.active
 	}
@@ -42,7 +42,7 @@ func (l *Link) keepAlive(now time.Time) {
 	case l.first != nil && l.first.Kind != Prompt && l.group.revocationLink() != nil:
 		l.group.NoteActivity(now) // Redis does not count a blocked client as idle
 	case !l.Idle(), l.Listening(), !l.clientActive().After(l.active):
-	case now.Sub(l.active) < keepAliveAfter, l.tenant != nil && !l.tenant.AllowsKeepAlive():
+	case now.Sub(l.active) < keepAliveAfter, l.owner != nil && !l.owner.AllowsKeepAlive():
 		pool.scheduleSweep()
 	default:
 		l.SendIgnoring(keepAliveRequest)

@@ -1,5 +1,5 @@
 // Package upstream keeps one event loop's connections to Redis, called links.
-// It logs them in, pairs replies with the calls that asked for them, and lends
+// It logs them in, pairs replies with the calls that asked for them, and hands
 // them out. It knows nothing of what the calls mean, and never sends one twice.
 package upstream
 
@@ -27,9 +27,9 @@ type Use uint8
 const (
 	// Shared carries the calls of any client of its group.
 	Shared Use = iota
-	// Borrowed belongs to one client.
-	Borrowed
-	// Spare waits to be borrowed or shared.
+	// Dedicated belongs to one client.
+	Dedicated
+	// Spare waits to be dedicated or shared.
 	Spare
 	// Retired takes no new client traffic. It stays open until its replies are in and nobody keeps
 	// it.
@@ -56,15 +56,15 @@ type Link struct {
 	// User is who the link is logged in as. A caller that sends AUTH on the link must update it.
 	User string
 
-	group  *Group
-	conn   transport.Conn
-	state  state
-	use    Use
-	lane   Lane
-	tenant Tenant
-	// lastBorrower is the tenant that has returned a link which is now spare or retired, if any.
-	lastBorrower Tenant
-	err          error
+	group *Group
+	conn  transport.Conn
+	state state
+	use   Use
+	lane  Lane
+	owner Owner
+	// lastOwner is the owner that has returned a link which is now spare or retired, if any.
+	lastOwner Owner
+	err       error
 	// waiters are told once the link is ready, has drained or has failed.
 	waiters []func()
 
@@ -77,7 +77,7 @@ type Link struct {
 
 	paused  bool
 	name    string
-	holds   int // calls of Keep that have not been undone
+	holds   int // calls of Hold that have not been undone
 	freezes int // calls of Freeze that have not been undone
 	// noReuse marks a link that must never serve another client.
 	noReuse bool
@@ -123,7 +123,7 @@ func (l *Link) Send(call *Call, requests []byte) {
 	}
 	l.group.pool.scheduleSweep()
 	l.last = call
-	if l.paused && l.use != Borrowed {
+	if l.paused && l.use != Dedicated {
 		l.Resume()
 	}
 	l.conn.Write(requests)
@@ -151,7 +151,7 @@ func (l *Link) Buffered() int { return l.conn.Buffered() }
 
 // Pause stops reading replies, unless another caller's would wait too. It reports whether it has.
 func (l *Link) Pause(caller uint64) bool {
-	if l.use != Borrowed && (l.use != Retired || l.Idle() || !l.onlyAwaitedBy(caller)) {
+	if l.use != Dedicated && (l.use != Retired || l.Idle() || !l.onlyAwaitedBy(caller)) {
 		return false
 	}
 	l.setPaused(true)
@@ -176,9 +176,9 @@ func (l *Link) CloseWrite() {
 	}
 }
 
-// Spend records that the link has state which no other client may inherit, so it is closed after
+// MarkNoReuse records that the link has state which no other client may inherit, so it is closed after
 // use.
-func (l *Link) Spend() { l.noReuse = true }
+func (l *Link) MarkNoReuse() { l.noReuse = true }
 
 // SetName gives the link a client's name, or none.
 func (l *Link) SetName(name string) {
@@ -188,8 +188,8 @@ func (l *Link) SetName(name string) {
 	}
 }
 
-// Named records that the link's client has named it.
-func (l *Link) Named(name string) { l.name = name }
+// NoteName records that the link's client has named it.
+func (l *Link) NoteName(name string) { l.name = name }
 
 func (l *Link) onlyAwaitedBy(caller uint64) bool {
 	for call := l.first; call != nil; call = call.next {
@@ -206,7 +206,7 @@ func (l *Link) OnData(p []byte) {
 	l.active, l.scanner.Big = pool.loop.Now(), pool.settings.Big
 	for len(p) > 0 && l.state != closed {
 		switch {
-		case l.tenant != nil && l.pushes.mayBePush(l, p):
+		case l.owner != nil && l.pushes.mayBePush(l, p):
 			p = l.readAmongPushes(p)
 		case l.first == nil || p[0] == '>' && l.scanner.Between():
 			l.fail(errUnexpectedReply)
@@ -251,7 +251,7 @@ func (l *Link) releaseIfIdle() {
 // bytes it used.
 func (l *Link) readReplies(p []byte, most int) int {
 	call := l.first
-	if call.OneByOne || l.tenant != nil && l.Listening() {
+	if call.OneByOne || l.owner != nil && l.Listening() {
 		most = 1
 	}
 	l.scanner.NoteAll, l.scanner.ReadIntegers, l.scanner.Sizes = call.NoteAll, call.ReadIntegers, nil
@@ -288,8 +288,8 @@ func (l *Link) OnEnd(cause error) { l.fail(cause) }
 
 // OnDrained implements transport.Handler.
 func (l *Link) OnDrained() {
-	if l.tenant != nil {
-		l.tenant.OnLinkDrained()
+	if l.owner != nil {
+		l.owner.OnLinkDrained()
 	}
 	if l.state == ready && len(l.waiters) > 0 {
 		l.wakeWaiters()
@@ -310,9 +310,9 @@ func (l *Link) OnPanic() {
 // Close ends the link. Calls that wait on it are lost.
 func (l *Link) Close() { l.fail(errClosed) }
 
-// Discard is Close for a borrowed link, without telling its tenant.
+// Discard is Close for a dedicated link, without telling its owner.
 func (l *Link) Discard() {
-	l.tenant = nil
+	l.owner = nil
 	l.Close()
 }
 
@@ -333,10 +333,10 @@ func (l *Link) fail(cause error) {
 		lost.Sink.OnLost()
 	}
 	l.first, l.last = nil, nil
-	if l.tenant != nil && wasReady {
-		l.tenant.OnLinkLost()
+	if l.owner != nil && wasReady {
+		l.owner.OnLinkLost()
 	}
-	l.tenant = nil
+	l.owner = nil
 	l.wakeWaiters()
 }
 

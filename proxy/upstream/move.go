@@ -1,6 +1,6 @@
 package upstream
 
-// MoveTo records that a command on a borrowed link has given it the identity of
+// MoveTo records that a command on a dedicated link has given it the identity of
 // another group, to which it is therefore returned.
 func (l *Link) MoveTo(g *Group) {
 	l.group.links--

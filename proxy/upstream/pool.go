@@ -148,29 +148,29 @@ func (p *Pool) SetRoutes(routes *topology.Map) {
 
 // stopUsingNode closes the open links to node. Those with replies to come get a moment to receive
 // them.
-func (p *Pool) stopUsingNode(node topology.Node, borrowedToo bool) {
+func (p *Pool) stopUsingNode(node topology.Node, dedicatedToo bool) {
 	for link := range p.links {
-		if link.Node != node || link.use == Borrowed && !borrowedToo {
+		if link.Node != node || link.use == Dedicated && !dedicatedToo {
 			continue
 		}
-		// A borrowed link is closed, and its client with it. If the client moved to another link instead,
+		// A dedicated link is closed, and its client with it. If the client moved to another link instead,
 		// the rest of an open transaction would run there outside MULTI.
 		link.noReuse, link.closeWhenIdle = true, true
 		if link.state != ready || link.Idle() {
 			link.fail(ErrNotPrimary)
 			continue
 		}
-		if link.use != Borrowed {
+		if link.use != Dedicated {
 			link.Retire()
 		}
-		if borrowedToo {
+		if dedicatedToo {
 			p.loop.After(demotionGrace, func() { link.fail(ErrNotPrimary) })
 		}
 	}
 }
 
 // Moved retires the links to addresses that the node's name no longer resolves to. Otherwise one
-// client's commands could be split between two servers. A borrowed link stays with its client
+// client's commands could be split between two servers. A dedicated link stays with its client
 // until it is returned.
 func (p *Pool) Moved(node topology.Node, current []netip.Addr) {
 	for link := range p.links {
@@ -180,7 +180,7 @@ func (p *Pool) Moved(node topology.Node, current []netip.Addr) {
 		link.noReuse = true
 		if !link.Ready() {
 			link.fail(ErrNotPrimary)
-		} else if link.use != Borrowed {
+		} else if link.use != Dedicated {
 			link.Retire()
 		}
 	}
@@ -198,7 +198,7 @@ func (l *Link) checkReadOnlyError() {
 		return
 	}
 	pool.host.Stale()
-	if l.use == Borrowed {
+	if l.use == Dedicated {
 		// Its client keeps its state, gets the error, and reconnects as it would to Redis.
 		l.noReuse = true
 	}

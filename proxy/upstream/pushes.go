@@ -7,7 +7,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
-// frameKind is what a frame on a borrowed link is to its client.
+// frameKind is what a frame on a dedicated link is to its client.
 type frameKind uint8
 
 const (
@@ -20,7 +20,7 @@ const (
 // maxFirstWordEnd is how far into a push its first word can end.
 const maxFirstWordEnd = len("*4\r\n$12\r\npunsubscribe")
 
-// pushReader tells pushes from replies on a borrowed link. In RESP2 that takes
+// pushReader tells pushes from replies on a dedicated link. In RESP2 that takes
 // knowing whether the connection is subscribed, so it follows the confirmations.
 type pushReader struct {
 	frame   frameKind // of the frame under way
@@ -49,8 +49,8 @@ func (l *Link) Monitor() { l.pushes.monitoring, l.noReuse = true, true }
 // goes to OnPush.
 func (l *Link) Tunnel() { l.pushes.tunnel, l.noReuse = true, true }
 
-// Switched records that the client has changed the link's protocol.
-func (l *Link) Switched(protocol int) { l.pushes.asArrays = protocol == 2 }
+// NoteProtocol records that the client has changed the link's protocol.
+func (l *Link) NoteProtocol(protocol int) { l.pushes.asArrays = protocol == 2 }
 
 // Reset records that RESET has succeeded.
 func (l *Link) Reset() {
@@ -68,7 +68,7 @@ func (r *pushReader) mayBePush(l *Link, p []byte) bool {
 func (l *Link) readAmongPushes(p []byte) []byte {
 	r := &l.pushes
 	if r.tunnel && l.first == nil && r.frame == undecided {
-		l.tenant.OnPush(p, true)
+		l.owner.OnPush(p, true)
 		return nil
 	}
 	if r.frame == undecided {
@@ -96,7 +96,7 @@ func (l *Link) readAmongPushes(p []byte) []byte {
 	case l.scanner.Err != nil:
 		l.fail(l.scanner.Err)
 	case frame == pushFrame:
-		l.tenant.OnPush(p[:n], ended > 0)
+		l.owner.OnPush(p[:n], ended > 0)
 	default:
 		if whole := r.whole.Add(p[:n], ended); whole != nil {
 			l.confirm(whole)
@@ -154,7 +154,7 @@ func (l *Link) confirm(frame []byte) {
 	r := &l.pushes
 	value, _ := resp.ParseValue(frame)
 	if len(value.Items) != 3 {
-		l.tenant.OnPush(frame, true)
+		l.owner.OnPush(frame, true)
 		return
 	}
 	word, count := value.Items[0].Text, value.Items[2].Int
@@ -172,7 +172,7 @@ func (l *Link) confirm(frame []byte) {
 	r.subscribed[kind], r.asArrays = count, value.Type == '*'
 
 	call := l.first
-	l.tenant.OnConfirmation(value, kind)
+	l.owner.OnConfirmation(value, kind)
 	answersCall := call != nil && call.Confirm.Expected && call.Confirm.Channels == kind && call.Confirm.Subscribe == subscribe
 	if l.state == closed || !answersCall {
 		return // Redis drops shard channels by itself when their slot moves

@@ -9,7 +9,7 @@ import (
 const (
 	// maxSpareLinks bounds the links that one group keeps for one node while nobody uses them.
 	maxSpareLinks = 1024
-	// reuseTime is the least time that a spare link stays open, so that frequent short borrows do
+	// reuseTime is the least time that a spare link stays open, so that frequent short uses do
 	// not each open a connection.
 	reuseTime = 100 * time.Millisecond
 	// spareNameTime is how long a spare link keeps its last client's name.
@@ -41,9 +41,9 @@ func (g *Group) takeSpare(links *nodeLinks) *Link {
 }
 
 // spareTime is how long a spare link may stay unused. It counts against Redis's maxclients, so it
-// closes soon after the client that last borrowed it has disconnected.
+// closes soon after the client that last dedicated it has disconnected.
 func (l *Link) spareTime() time.Duration {
-	if l.lastBorrower != nil && !l.lastBorrower.Connected() {
+	if l.lastOwner != nil && !l.lastOwner.Connected() {
 		return reuseTime
 	}
 	return idleLinkTime

@@ -126,7 +126,7 @@ func poll(t *task.Task, r *request.Request, own *upstream.Link, g goal) {
 	links := writes.OpenLinks()
 	for _, link := range links {
 		link.Freeze()
-		defer link.Thaw()
+		defer link.Unfreeze()
 	}
 	// The first request finds any error. The second blocks for a moment, which makes Redis ask its replicas where they are.
 	brief := resp.AppendCommand(nil, append(slices.Clip(r.Args[:len(r.Args)-1]), []byte("1"))...)

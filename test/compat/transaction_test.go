@@ -89,7 +89,7 @@ func TestWholeTransactionStaysOnTheSharedLink(t *testing.T) {
 	wantSameLink(t, relay, "SET", "INCR")
 }
 
-func TestSharingResumesAfterBorrowedLinks(t *testing.T) {
+func TestSharingResumesAfterDedicatedLinks(t *testing.T) {
 	t.Parallel()
 	relay, proxy := relayed(t, harness.Options{})
 	a, b := proxy.Dial(), proxy.Dial()

@@ -86,7 +86,7 @@ func TestUnknownOutcomeClosesTheClientAndIsNeverResent(t *testing.T) {
 		"script":                {"PING", `EVAL "return redis.call('INCR', 'n')" 0`, "EVAL"},
 		"whole transaction":     {"PING", "MULTI ; INCR n ; EXEC", "EXEC"},
 		"piecemeal transaction": {"MULTI ; INCR n", "EXEC", "EXEC"},
-		"own link":              {"CLIENT ID", "INCR n", "INCR"},
+		"dedicated link":        {"CLIENT ID", "INCR n", "INCR"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server, relay, p := frontThroughRelay(t, harness.Options{})
@@ -161,7 +161,7 @@ func TestRequestCutInTheMiddleIsNotRun(t *testing.T) {
 			t.Fatalf("INCR got %q", reply)
 		}
 		c.ExpectClosed()
-		// The next to borrow a link must not find the rest of that request on it.
+		// The next to take a link must not find the rest of that request on it.
 		next := p.Dial()
 		harness.Expect(t, next, "WATCH k ; EXISTS k", ok, ":0")
 		next.Close()

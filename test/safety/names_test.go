@@ -164,7 +164,7 @@ func TestUpstreamName(t *testing.T) {
 		harness.Expect(t, h.operator, "GET n", bulk("1"))
 	})
 
-	// A shared link on one server and a borrowed one on the other would split a client's writes between them.
+	// A shared link on one server and a dedicated one on the other would split a client's writes between them.
 	t.Run("moves while its server stays a primary", func(t *testing.T) {
 		t.Parallel()
 		h := startTwoHosts(t, program, oldHost)

@@ -365,11 +365,11 @@ func (s *ReplyScanner) endReply() {
 		shape.Integer, _ = ParseInt(s.ErrorText)
 	}
 	s.size = 0
-	s.Notable = s.NoteAll || shape.Type == '-' || shape.Type == '>' || s.Big.Holds(shape)
+	s.Notable = s.NoteAll || shape.Type == '-' || shape.Type == '>' || s.Big.ExceededBy(shape)
 }
 
-// Holds reports whether a reply, or one of its children, is big or holds an error.
-func (b Big) Holds(shape *Shape) bool {
+// ExceededBy reports whether a reply, or one of its children, is big or holds an error.
+func (b Big) ExceededBy(shape *Shape) bool {
 	isString := shape.Type == '$' || shape.Type == '='
 	return len(shape.Parts) > 0 || above(shape.Elements, b.Elements) || above(shape.Bytes, b.TotalBytes) ||
 		isString && above(shape.Bytes, b.StringBytes) || b.holdsLength(shape.Integer)

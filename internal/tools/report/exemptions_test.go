@@ -54,7 +54,7 @@ func (p printedPolicy) exempts(user string, db int, words ...string) bool {
 	for _, word := range words {
 		args = append(args, []byte(word))
 	}
-	return p.judge.Clears(command.Lookup(args), args, &rules.Client{User: user, DB: db}, time.Now())
+	return p.judge.Passes(command.Lookup(args), args, &rules.Client{User: user, DB: db}, time.Now())
 }
 
 func TestExemptionsAreNarrow(t *testing.T) {

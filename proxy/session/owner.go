@@ -13,34 +13,34 @@ import (
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
-// tenant is a session as one of its dedicated links sees it. It implements route.Tenant.
-type tenant struct {
+// owner is a session as one of its dedicated links sees it. It implements route.Owner.
+type owner struct {
 	session *Session
 	link    *upstream.Link
 	pushes  pipeline.Pushes
 }
 
 // Attach shows the client's name on the link, for CLIENT LIST through any proxy.
-func (t *tenant) Attach(link *upstream.Link) {
-	t.link = link
+func (o *owner) Attach(link *upstream.Link) {
+	o.link = link
 	if link.Ready() {
-		t.showName()
+		o.showName()
 	} else {
-		link.Notify(t.showName)
+		link.Notify(o.showName)
 	}
 }
 
-func (t *tenant) showName() {
-	if t.link.Ready() && t.link.Use() == upstream.Borrowed {
-		t.link.SetName(t.session.profile.Name())
+func (o *owner) showName() {
+	if o.link.Ready() && o.link.Use() == upstream.Dedicated {
+		o.link.SetName(o.session.profile.Name())
 	}
 }
 
-func (t *tenant) OnPush(p []byte, ended bool) { t.pushes.Write(&t.session.pipeline, t.link, p, ended) }
+func (o *owner) OnPush(p []byte, ended bool) { o.pushes.Write(&o.session.pipeline, o.link, p, ended) }
 
-func (t *tenant) OnConfirmation(frame resp.Value, kind command.ChannelKind) {
-	s := t.session
-	if first := s.pipeline.First(); first != nil && first.Link() == t.link && first.Discarded() && !t.link.Server.AtLeast(7, 0) {
+func (o *owner) OnConfirmation(frame resp.Value, kind command.ChannelKind) {
+	s := o.session
+	if first := s.pipeline.First(); first != nil && first.Link() == o.link && first.Discarded() && !o.link.Server.AtLeast(7, 0) {
 		return // before 7.0, CLIENT REPLY mutes these too
 	}
 	raw := frame.Raw
@@ -52,25 +52,25 @@ func (t *tenant) OnConfirmation(frame resp.Value, kind command.ChannelKind) {
 		}
 		raw = redcon.AppendInt(bytes.Clone(raw[:len(raw)-len(frame.Items[2].Raw)]), total)
 	}
-	t.OnPush(raw, true)
+	o.OnPush(raw, true)
 }
 
 // OnLinkLost closes a client whose state has gone with the link.
-func (t *tenant) OnLinkLost() {
-	s := t.session
-	t.pushes.Abort(&s.pipeline)
+func (o *owner) OnLinkLost() {
+	s := o.session
+	o.pushes.Abort(&s.pipeline)
 	if s.router.Pins.Any() || s.stream != nil && s.stream.mode == passing {
-		s.LinkLost(t.link)
+		s.LinkLost(o.link)
 	}
 }
 
-func (t *tenant) OnLinkDrained() { t.session.Wake() }
+func (o *owner) OnLinkDrained() { o.session.Wake() }
 
-func (t *tenant) Connected() bool { return !t.session.Closed() }
+func (o *owner) Connected() bool { return !o.session.Closed() }
 
 // LastActive follows Redis, which never takes a client that waits, or a subscriber, for idle.
-func (t *tenant) LastActive() time.Time {
-	s := t.session
+func (o *owner) LastActive() time.Time {
+	s := o.session
 	if s.router.InFlight() > 0 || s.router.Pins.Has(route.PinSubscription) {
 		return s.hub.env.Now()
 	}
@@ -79,7 +79,7 @@ func (t *tenant) LastActive() time.Time {
 
 // AllowsKeepAlive is false where an extra command would do harm. A tracking
 // client may have sent CLIENT CACHING, which covers the next command.
-func (t *tenant) AllowsKeepAlive() bool {
-	s := t.session
+func (o *owner) AllowsKeepAlive() bool {
+	s := o.session
 	return !s.router.Pins.Has(route.PinTransaction|route.PinTunnel|route.PinTracking) && s.stream == nil
 }
