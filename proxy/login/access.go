@@ -27,22 +27,25 @@ type serverAccess struct {
 	protectedAt time.Time
 }
 
-// checkAccess starts a check unless one is under way, and returns its link.
+// checkAccess starts a check unless one is under way on node, and returns its link.
+// One that is left on another node may never end, since that node may have fallen silent.
 func (s *Shared) checkAccess(node topology.Node) *upstream.Link {
 	a := &s.server
-	if a.checking != nil {
+	if a.checking != nil && a.checking.Node == node {
 		return a.checking
 	}
-	link, began := s.env.Links.Group(upstream.NewIdentity(upstream.Anonymous)).Fresh(node), s.env.Now()
+	link, began := s.env.Links.Group(upstream.NewIdentity(upstream.Anonymous)).DedicateNew(node), s.env.Now()
 	a.checking = link
 	link.Notify(func() {
-		a.checking = nil
+		if a.checking == link {
+			a.checking = nil
+		}
 		rejected := upstream.Rejection(link.Err())
 		switch {
 		case link.Ready():
-			a.openAt, a.anyLoopback = began, link.Server.AtLeast(7, 2)
+			a.openAt, a.anyLoopback = later(a.openAt, began), link.Server.AtLeast(7, 2)
 		case rejected != nil && rejected.Reply.ErrorKind() == resp.NotLoggedIn:
-			a.lockedAt = began
+			a.lockedAt = later(a.lockedAt, began)
 		default:
 			return
 		}
@@ -50,10 +53,17 @@ func (s *Shared) checkAccess(node topology.Node) *upstream.Link {
 		if s.env.Config.Sharing {
 			link.Share()
 		} else {
-			link.Return()
+			link.Release()
 		}
 	})
 	return link
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }
 
 // accessFor returns what the checks have found that are recent enough for a client that connected at the given time.

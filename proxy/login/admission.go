@@ -99,6 +99,9 @@ func (s *State) Recheck() bool {
 func (s *State) admit(t *task.Task, _ *request.Request) {
 	open, known := s.shared.accessFor(s.loggedOutAt)
 	for !known {
+		if routes := s.router.Map(); routes != nil && routes != s.shared.env.Links.Routes() && s.shared.env.Links.Routes().Known {
+			s.router.StopWaiting() // the node that it waited for may have been replaced
+		}
 		if s.router.FollowMap() && !s.router.Waiting() {
 			s.router.Await(s.shared.checkAccess(s.router.NodeOf(route.NoSlot)))
 		}

@@ -163,9 +163,14 @@ func TestDeadShardHoldsUpNoOtherClient(t *testing.T) {
 			}
 			fail(s.Primaries[0])
 			stuck.Send("GET", "b")
+			// A newcomer this much later makes the proxy ask the dead shard whether Redis wants a password.
+			time.Sleep(250 * time.Millisecond)
+			newcomer := s.proxy.Dial()
+			newcomer.Send("INCR", "{c}new")
 
 			harness.Expect(t, old, `INCR a ; MGET a c`, ":2", array(bulk("2"), bulk("1")))
 			awaitKeylessOnALiveNode(t, spare)
+			expectNext(t, newcomer, ":1\r\n")
 			harness.Expect(t, s.proxy.Dial(), `HELLO 3 ; CLIENT SETNAME new ; PING ; INCR a ; SADD {c}s x ; SMEMBERS {c}s`, "%", ok, "+PONG", ":3", ":1", "~1")
 			expectOneByOne(t, s.proxy.Dial(), `AUTH default any ; MULTI ; INCR a ; EXEC`, ok, ok, queued, array(":4\r\n"))
 			harness.Expect(t, old, `PING ; PUBLISH news x`, "+PONG", ":0")
