@@ -36,8 +36,8 @@ func TestMemoryTellsTheSizeOfAReply(t *testing.T) {
 		n, value := min(limit, 1_000_000/length), fmt.Sprintf("x*%d", length)
 		margin := map[bool]config.Size{false: 50, true: 80}[length > 10_000] // percent
 		s.do("FLUSHALL", "HSET h"+each(n, "f# "+value), "RPUSH l"+each(n, value))
-		for range n {
-			s.do("XADD x * f " + value)
+		for i := range n {
+			s.do(fmt.Sprintf("XADD x %d-0 f %s", 1_700_000_000_000+i, value)) // ids from the clock would vary in length
 		}
 		for _, line := range []string{"HGETALL h", "LRANGE l 0 -1", "XRANGE x - +"} {
 			size := config.Size(len(s.do(line).Raw))
