@@ -34,6 +34,15 @@ type Map struct {
 // slotOwners holds each slot's index in a list of primaries, or -1.
 type slotOwners [SlotCount]int16
 
+// NewClusterMap makes the map of a Cluster. nodeOf gives each slot's index in nodes, or -1.
+func NewClusterMap(nodes []Node, nodeOf func(slot int) int) *Map {
+	m := &Map{Known: true, Cluster: true, Nodes: nodes, owners: new(slotOwners)}
+	for slot := range m.owners {
+		m.owners[slot] = int16(nodeOf(slot))
+	}
+	return m
+}
+
 // NodeOf returns the index in Nodes of the slot's primary, or -1 if no node
 // serves it. Outside a Cluster it is always 0.
 func (m *Map) NodeOf(slot int) int {

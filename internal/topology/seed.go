@@ -171,7 +171,8 @@ func (f *seedFollower) followCluster(ctx context.Context, first *clusterView) {
 
 func (f *seedFollower) publishCluster(view *clusterView, keyless int, commands *Commands) {
 	before := f.Current()
-	next := &Map{Known: true, Cluster: true, Nodes: view.primaries(), Keyless: keyless, owners: &view.owners, commands: commands}
+	next := NewClusterMap(view.primaries(), func(slot int) int { return int(view.owners[slot]) })
+	next.Keyless, next.commands = keyless, commands
 	if !f.publish(next) || before.Cluster && slices.Equal(before.Nodes, next.Nodes) {
 		return // a reshard would log a line for every slot
 	}

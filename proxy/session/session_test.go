@@ -106,13 +106,21 @@ func checkScript(t *testing.T, script []byte, sharing bool) {
 
 // FuzzSessions checks that whatever the order of events, each client gets what a
 // connection of its own would have, or the start of that and a close if a link is cut.
+// On a Cluster, it checks each client's order on a key while slots move.
 func FuzzSessions(f *testing.F) {
 	for seed := range byte(150) {
 		script := make([]byte, 60+6*int(seed))
 		_, _ = rand.NewChaCha8([32]byte{seed}).Read(script)
-		f.Add(script, seed%5 != 0)
+		f.Add(script, seed%5 != 0, false)
+		f.Add(script, seed%5 != 0, true)
 	}
-	f.Fuzz(checkScript)
+	f.Fuzz(func(t *testing.T, script []byte, sharing, onCluster bool) {
+		if onCluster {
+			checkScriptOnCluster(t, script, sharing)
+		} else {
+			checkScript(t, script, sharing)
+		}
+	})
 }
 
 func TestPanicClosesOnlyItsClient(t *testing.T) {

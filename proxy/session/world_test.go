@@ -3,6 +3,7 @@ package session
 import (
 	"fmt"
 	"io"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -31,6 +32,7 @@ type world struct {
 	buffers buffer.Pool
 	logs    *observer.ObservedLogs
 	routes  *topology.Map
+	cluster *toyCluster // nil for one server
 	now     time.Time
 	timers  []timer
 	links   []*fakeLink
@@ -82,9 +84,12 @@ func (w *world) After(delay time.Duration, run func()) {
 	w.timers = append(w.timers, timer{at: w.now.Add(delay), run: run})
 }
 
-func (w *world) Dial(_ topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
+func (w *world) Dial(node topology.Node, handler transport.Handler, done func(transport.Conn, error)) {
 	w.Post(func() {
-		link := &fakeLink{fakeConn: fakeConn{handler: handler, pool: &w.buffers}, server: model{user: "default", ran: w.ran}}
+		link := &fakeLink{fakeConn: fakeConn{handler: handler, pool: &w.buffers}, server: &model{user: "default", ran: w.ran}}
+		if w.cluster != nil {
+			link.server = &toyConn{cluster: w.cluster, node: slices.Index(w.cluster.nodes, node)}
+		}
 		w.links = append(w.links, link)
 		done(link, nil)
 	})
@@ -165,8 +170,17 @@ func (w *world) relay(c *fakeConn, most int) bool {
 	return n > 0
 }
 
-func (w *world) serve(link *fakeLink, n int) bool {
-	for !link.ending {
+func (w *world) setRoutes(routes *topology.Map) {
+	w.routes = routes
+	w.hub.followTopology()
+	w.hub.Settle()
+}
+
+func (w *world) serve(link *fakeLink, n int) bool { return w.serveSome(link, math.MaxInt, n) }
+
+// serveSome runs up to so many of a link's requests, and delivers up to n bytes of its replies.
+func (w *world) serveSome(link *fakeLink, requests, n int) bool {
+	for ; requests > 0 && !link.ending; requests-- {
 		args, size := resp.SplitRequest(link.written, nil)
 		if size == 0 {
 			link.ending = link.halfClosed
@@ -218,7 +232,7 @@ func (c *fakeConn) Certified() bool       { return false }
 
 type fakeLink struct {
 	fakeConn
-	server model
+	server interface{ run(args [][]byte) []byte }
 }
 
 // fakeClient keeps what a connection of its own would have been answered.
