@@ -1,11 +1,10 @@
 package rules
 
 import (
-	"bytes"
-
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/resp"
 )
 
 // WideArgs is the most words of a watched command that Add takes. A longer one goes to AddWide.
@@ -53,19 +52,16 @@ func (w *wideRequest) bytes() int {
 	return bytesOf(w.head) + bytesOf(w.tail) + bytesOf(w.groups) + bytesOf(w.main.Key)
 }
 
-// cursor reads the words of a well-formed request.
+// cursor is a position among the words of a well-formed request.
 type cursor struct {
 	rest  []byte
 	index int // of the next word
 }
 
 func (c *cursor) next() []byte {
-	length, i := 0, 1
-	for ; c.rest[i] != '\r'; i++ {
-		length = 10*length + int(c.rest[i]-'0')
-	}
-	word := c.rest[i+2:][:length:length]
-	c.rest, c.index = c.rest[i+2+length+2:], c.index+1
+	words := resp.Words{Rest: c.rest}
+	word, _ := words.Next()
+	c.rest, c.index = words.Rest, c.index+1
 	return word
 }
 
@@ -89,7 +85,7 @@ func (ev *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw [
 		ev.Add(spec, head) // what makes it long is values or options
 		return
 	}
-	w := &wideRequest{list: list, argc: argc, start: cursor{rest: raw[bytes.IndexByte(raw, '\n')+1:]}}
+	w := &wideRequest{list: list, argc: argc, start: cursor{rest: resp.WordsOf(raw).Rest}}
 	w.at = w.start
 	for w.at.index < list.First+command.KeptKeys {
 		w.head = append(w.head, w.at.next())
