@@ -9,12 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )

@@ -4,10 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"go.uber.org/zap"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/topology"
 )
 

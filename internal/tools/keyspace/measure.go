@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/listing"
 )

@@ -9,11 +9,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/listing"
 )

@@ -9,12 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/redis/address"
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/tools/listing"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/test/redistest"

@@ -7,11 +7,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
 )

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
 	"github.com/respguard/respguard/internal/tools/listing"

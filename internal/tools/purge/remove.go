@@ -7,11 +7,10 @@ import (
 	"io"
 	"strings"
 
-	"github.com/respguard/respguard/internal/redis/keysize"
-
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
+	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
 	"github.com/respguard/respguard/internal/tools/listing"
