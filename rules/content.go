@@ -96,6 +96,12 @@ func (s *probedKey) sampleSize() int64 {
 	return min(max(sampleBytes/max(s.memory/length, 1), 1), maxSampleElements, length)
 }
 
+// answerSample scales the size of a sample's reply up to the whole key.
+func (s *probedKey) answerSample(replyBytes int64) {
+	const header = int64(len("*128\r\n")) // a whole read has only one, so it must not be scaled
+	s.content = share(max(replyBytes-header, 0), max(s.length, 0), s.sampleSize())
+}
+
 // answerFields asks for the length of each value, given the reply to HKEYS.
 func (ev *Evaluation) answerFields(i int32, reply []byte) {
 	s := &ev.keys[i]

@@ -327,7 +327,7 @@ func (ev *Evaluation) learn(q plannedProbe, a *Answer) bool {
 	case kind == '*' && q.kind == probeFields:
 		ev.answerFields(q.target, a.Reply)
 	case kind != '-' && !a.Lost && q.kind == probeSample:
-		s.content = share(a.Bytes, max(s.length, 0), s.sampleSize())
+		s.answerSample(a.Bytes)
 	default:
 		return false
 	}
