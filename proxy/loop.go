@@ -54,7 +54,7 @@ type loop struct {
 	toRead         []*socket // after this batch of events
 	endOfBatch     queue.Func
 	endQueued      bool
-	nextRound      selfPipe // brings the loop back for the sockets left in toRead
+	nextRound      selfPipe // brings the loop back for the sockets left in toRead, and for the next turn of long work
 }
 
 func newLoop(server *Server) (*loop, error) {
@@ -126,6 +126,10 @@ func (l *loop) runTask(task func()) {
 }
 
 func (l *loop) After(delay time.Duration, task func()) {
+	if delay == 0 { // a timer could post it before the sockets have been polled
+		l.nextRound.schedule(task)
+		return
+	}
 	time.AfterFunc(delay, func() { l.Post(task) })
 }
 

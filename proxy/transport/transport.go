@@ -60,7 +60,8 @@ type Loop interface {
 	Now() time.Time
 	// Post runs task on the loop. Any goroutine may call it.
 	Post(task func())
-	// After runs task on the loop once delay has passed.
+	// After runs task on the loop once delay has passed. Only the loop may call it. With no
+	// delay, the other sockets are served first, which is how long work takes turns.
 	After(delay time.Duration, task func())
 	// Go runs work that would hold up the loop on another goroutine, and then done on the loop.
 	Go(work, done func())
