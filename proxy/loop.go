@@ -125,6 +125,7 @@ func (l *loop) runTask(task func()) {
 	task()
 }
 
+// After may be called from any goroutine, unless delay is 0.
 func (l *loop) After(delay time.Duration, task func()) {
 	if delay == 0 { // a timer could post it before the sockets have been polled
 		l.nextRound.schedule(task)
