@@ -65,6 +65,13 @@ rules:                      # every rule also takes the actions log and off
   big_value:
     action: log             # or block: oversized writes
     max_bytes: 1MiB
+  big_write:
+    action: log             # or block; gradual: range removals run in small steps, and the rest is refused
+    max_elements: 10000
+    max_bytes: 16MiB
+  slow:
+    action: log             # or block: the same command on the same key is refused for a minute
+    max_time: 20ms
   denied:
     action: block
     commands: []            # such as [FLUSHALL, CONFIG SET]

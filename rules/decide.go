@@ -85,13 +85,10 @@ func (ev *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
 	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
 		v.Action, v.Edit = Rewrite, it.setCount
-	case it.rule.action == config.Paginate && cost.Paging.Command != "" && !v.Cost.Unpageable:
-		v.Action, v.Refusal = Paginate, refusalText(it)
-		v.Page = Page{Command: cost.Paging.Command, Take: cost.Paging.Take, Reply: cost.Paging.Reply, MaxBytes: ev.policy.pageBytes}
-		if cost.Class == command.Keyspace {
-			v.Page.Match = findings[0].Key
-		} else {
-			v.Page.Key = findings[0].Key
+	case it.spec.Paging.By != command.NotPaged && !v.Cost.Unpageable && it.rule.action != config.Block:
+		v.Action, v.Refusal, v.MaxPagedBytes = Paginate, refusalText(it), ev.policy.pageBytes
+		if it.rule.action == config.Gradual {
+			v.Action = Gradual
 		}
 	default:
 		v.Action, v.Refusal = Refuse, refusalText(it)

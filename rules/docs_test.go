@@ -95,8 +95,8 @@ func commandsPage() string {
 				return ""
 			}
 			text := guardTexts[s.Cost.Class]
-			if s.Cost.Paging.Command != "" {
-				text[1] += "; `paginate` answers from " + s.Cost.Paging.Command
+			if s.Paging.Command != "" {
+				text[1] += "; `paginate` answers from " + s.Paging.Command
 			}
 			return fmt.Sprintf("%s | %s | %s", text[0], text[1], strings.ToUpper(s.Cost.Bound[:1])+s.Cost.Bound[1:])
 		}) +

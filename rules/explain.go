@@ -181,7 +181,9 @@ func outcomeText(v *Verdict) string {
 	case v.Action == Refuse:
 		text = "refused: " + v.Refusal
 	case v.Action == Paginate:
-		text = "answered from " + v.Page.Command + " steps"
+		text = "answered from small steps"
+	case v.Action == Gradual:
+		text = "run in small steps"
 	case v.Action == Rewrite && v.Renamed:
 		text = "sent as " + unlink.Name
 	case v.Action == Rewrite:

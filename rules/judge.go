@@ -148,7 +148,7 @@ func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 // alone.
 func demandOf(spec *command.Spec, d *command.Demand, args [][]byte) bool {
 	ok := spec.Demand(d, args)
-	d.IgnoresBytes = d.IgnoresBytes || (ok && spec.Cost.Class == command.CostlyWork)
+	d.IgnoresBytes = d.IgnoresBytes || (ok && (spec.Cost.Class == command.CostlyWork || spec.Cost.Class == command.CostlyWrite))
 	return ok
 }
 

@@ -80,10 +80,10 @@ func (p *Policy) allowPast(r *rule, spec *command.Spec, s config.Exemption, now 
 }
 
 func (p *Policy) paginates(spec *command.Spec, past *Past) bool {
-	paging, cost := &spec.Cost.Paging, &past.Cost
+	paging, cost := &spec.Paging, &past.Cost
 	bytes := multiply(cost.Elements, pagedElementBytes)
 	if paging.Take != command.TakeFields { // most of a hash may be its values
 		bytes = max(bytes, cost.Bytes, past.KeyBytes)
 	}
-	return paging.Command != "" && !cost.Unpageable && cost.PaginateFailedAt < p.pageBytes && bytes <= p.pageBytes
+	return paging.By != command.NotPaged && !cost.Unpageable && cost.PaginateFailedAt < p.pageBytes && bytes <= p.pageBytes
 }

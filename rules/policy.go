@@ -39,8 +39,8 @@ type Policy struct {
 	denies  [command.MaxID]bool
 	judges  [command.MaxID]*rule // the rule that judges its cost, if that is on
 
-	keys, bigRead, bigDel, bigValue, denied rule
-	exemptions                              []*exemption
+	keys, bigRead, bigDel, bigValue, bigWrite, slow, denied rule
+	exemptions                                              []*exemption
 
 	observe         bool
 	big             limits // bytes is for a string
@@ -59,6 +59,8 @@ func Compile(cfg *config.Config) (*Policy, error) {
 		keys:      newRule(config.RuleKeys, r.Keys, limits{}),
 		bigRead:   newRule(config.RuleBigRead, r.BigRead, noLimits),
 		bigValue:  newRule(config.RuleBigValue, r.BigValue, noLimits),
+		bigWrite:  newRule(config.RuleBigWrite, r.BigWrite, noLimits),
+		slow:      rule{name: config.RuleSlow, action: r.Slow.Action},
 		denied:    rule{name: config.RuleDenied, action: r.Denied.Action},
 	}
 	p.bigDel = newRule(config.RuleBigDel, r.BigDel, p.big)
@@ -118,6 +120,8 @@ func (p *Policy) ruleFor(cost *command.Cost) *rule {
 		r = &p.bigDel
 	case command.Extension:
 		r, on = &p.bigValue, p.bigValue.action == config.Block
+	case command.CostlyWrite:
+		r = &p.bigWrite
 	case command.StreamTail:
 		on = r.action == config.Paginate
 	case command.CostlyRead, command.CostlyWork, command.CursorStep:

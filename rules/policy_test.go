@@ -30,17 +30,10 @@ func TestActions(t *testing.T) {
 	s.configure(all(config.Off, config.Off, config.Off))
 	s.expect("pass KEYS *", "pass HGETALL hb", "pass DEL hb", "pass LTRIM lb 0 0")
 	s.configure(all(config.Paginate, config.Paginate, config.Always))
-	s.expect("pass HGETALL h", "refuse LRANGE lb 0 -1", "rewrite DEL ht")
+	s.expect("pass HGETALL h", "refuse SUNION sb", "rewrite DEL ht")
 	s.expectProbes("DEL hb")
-	for line, want := range map[string]rules.Page{
-		"KEYS a*":     {Command: "SCAN", Match: []byte("a*")},
-		"HGETALL hb":  {Command: "HSCAN", Key: []byte("hb"), Take: rules.TakePairs, Reply: rules.ReplyMap},
-		"HKEYS hb":    {Command: "HSCAN", Key: []byte("hb"), Take: rules.TakeFields},
-		"HVALS hb":    {Command: "HSCAN", Key: []byte("hb"), Take: rules.TakeValues},
-		"SMEMBERS sb": {Command: "SSCAN", Key: []byte("sb"), Reply: rules.ReplySet},
-	} {
-		want.MaxBytes = 128 << 20
-		if v := s.evaluate(line); v.Action != rules.Paginate || v.Refusal == "" || !reflect.DeepEqual(v.Page, want) {
+	for _, line := range []string{"KEYS a*", "HGETALL hb", "HKEYS hb", "HVALS hb", "SMEMBERS sb", "LRANGE lb 0 -1"} {
+		if v := s.evaluate(line); v.Action != rules.Paginate || v.Refusal == "" || v.MaxPagedBytes != 128<<20 {
 			t.Errorf("%s: %+v", line, v)
 		}
 	}

@@ -177,7 +177,7 @@ func (s *stage) evaluateRun(tx *rules.Transaction, lines []string) (verdicts []r
 		var v rules.Verdict
 		if r.Policy().Watches(spec) {
 			v = *r.Next()
-			v.Findings, v.Page.Key, v.Page.Match = slices.Clone(v.Findings), slices.Clone(v.Page.Key), slices.Clone(v.Page.Match)
+			v.Findings = slices.Clone(v.Findings)
 			for i := range v.Findings {
 				v.Findings[i].Key = slices.Clone(v.Findings[i].Key)
 			}

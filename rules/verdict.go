@@ -3,8 +3,6 @@ package rules
 import (
 	"net/netip"
 	"slices"
-
-	"github.com/respguard/respguard/internal/redis/command"
 )
 
 // Client is who sends a command.
@@ -25,13 +23,14 @@ const (
 	Pass     Action = iota
 	Refuse          // answer with Verdict.Refusal
 	Rewrite         // send it with Verdict.Edit applied
-	Paginate        // answer it from the cursor steps of Verdict.Page
+	Paginate        // answer a read from small steps, by its Spec.Paging
+	Gradual         // run a removal in small steps, by its Spec.Paging
 	Again           // send what came before it, then evaluate it and the rest anew
 )
 
 // String returns the action's name in lower case.
 func (a Action) String() string {
-	return [...]string{"pass", "refuse", "rewrite", "paginate", "again"}[a]
+	return [...]string{"pass", "refuse", "rewrite", "paginate", "gradual", "again"}[a]
 }
 
 // Verdict is the decision on one command. The caller must not change it.
@@ -39,13 +38,14 @@ type Verdict struct {
 	Action Action
 	// Observe means observe mode: log what would have happened and send the original.
 	Observe bool
-	// Refusal is the error text with no "-" or CRLF. Paginate has one too, for
-	// when the reply outgrows its memory limit.
+	// Refusal is the error text with no "-" or CRLF. Paginate and Gradual have one too,
+	// for when the steps cannot be taken.
 	Refusal string
 	Edit    Edit
 	// Renamed means that Edit makes it another command: the user must be allowed both.
 	Renamed bool
-	Page    Page
+	// MaxPagedBytes bounds the reply that Paginate puts together.
+	MaxPagedBytes int64
 	// Findings are to be logged; with Pass, as observed. A rewrite made with no
 	// key known to be big has none, and is only counted under Rule.
 	Findings []Finding
@@ -65,32 +65,6 @@ type Edit struct {
 func (e Edit) Apply(args [][]byte) [][]byte {
 	return slices.Concat(args[:e.At], e.Insert, args[e.At+e.Drop:])
 }
-
-// Page says how to answer a whole read from cursor steps.
-type Page struct {
-	Command    string // SCAN, HSCAN or SSCAN
-	Key, Match []byte
-	Take       Take
-	Reply      ReplyForm
-	MaxBytes   int64
-}
-
-// Take says which items of a cursor step belong in the reply.
-type Take = command.Take
-
-// ReplyForm is a paginated reply's type in RESP3.
-type ReplyForm = command.ReplyForm
-
-// The values of Take and ReplyForm.
-const (
-	TakeEach   = command.TakeEach
-	TakePairs  = command.TakePairs
-	TakeFields = command.TakeFields
-	TakeValues = command.TakeValues
-	ReplyArray = command.ReplyArray
-	ReplyMap   = command.ReplyMap
-	ReplySet   = command.ReplySet
-)
 
 // Finding is one big key, or one forbidden command, to log. A size of 0 is not known.
 type Finding struct {

@@ -90,7 +90,7 @@ func (w *pendingWrites) open(id keyID, db int) *writtenKey {
 	if len(w.keys) == maxWrittenKeys {
 		return nil
 	}
-	k := writtenKey{dbKey: dbKey{id: id, db: db}}
+	k := writtenKey{id: id, db: db}
 	if before := w.find(id); before != nil {
 		k = *before
 	} else if w.overflowed(id) {

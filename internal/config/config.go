@@ -60,6 +60,7 @@ type Action string
 const (
 	Block    Action = "block"
 	Paginate Action = "paginate"
+	Gradual  Action = "gradual"
 	Unlink   Action = "unlink"
 	Always   Action = "always"
 	Log      Action = "log"
@@ -72,8 +73,15 @@ const (
 	RuleBigRead  = "big_read"
 	RuleBigDel   = "big_del"
 	RuleBigValue = "big_value"
+	RuleBigWrite = "big_write"
+	RuleSlow     = "slow"
 	RuleDenied   = "denied"
 )
+
+// RuleNames lists every rule.
+func RuleNames() []string {
+	return []string{RuleKeys, RuleBigRead, RuleBigDel, RuleBigValue, RuleBigWrite, RuleSlow, RuleDenied}
+}
 
 // Big holds the sizes above which a key is logged and reported.
 type Big struct {
@@ -87,6 +95,8 @@ type Rules struct {
 	BigRead  Rule
 	BigDel   Rule
 	BigValue Rule
+	BigWrite Rule
+	Slow     Slow
 	Denied   Denied
 	// PaginateMaxBytes bounds the reply that the proxy assembles for one paginated command.
 	PaginateMaxBytes Size
@@ -97,6 +107,12 @@ type Rule struct {
 	Action      Action
 	MaxElements int64
 	MaxBytes    Size
+}
+
+// Slow is the rule for commands that have run on Redis for longer than MaxTime.
+type Slow struct {
+	Action  Action
+	MaxTime time.Duration
 }
 
 // Denied lists commands that are refused whatever they would cost.
@@ -202,6 +218,8 @@ func Default() *Config {
 			BigRead:          Rule{Action: Block, MaxElements: 10_000, MaxBytes: 16 * MiB},
 			BigDel:           Rule{Action: Unlink},
 			BigValue:         Rule{Action: Log, MaxBytes: MiB},
+			BigWrite:         Rule{Action: Log, MaxElements: 10_000, MaxBytes: 16 * MiB},
+			Slow:             Slow{Action: Log, MaxTime: 20 * time.Millisecond},
 			Denied:           Denied{Action: Block},
 			PaginateMaxBytes: 128 * MiB,
 		},

@@ -46,6 +46,11 @@ func (c *Config) settings() []setting {
 		bind("rules.big_del.max_bytes", &rules.BigDel.MaxBytes, ParseSize),
 		bind("rules.big_value.action", &rules.BigValue.Action, oneOf(Block, Log, Off)),
 		bind("rules.big_value.max_bytes", &rules.BigValue.MaxBytes, positiveSize),
+		bind("rules.big_write.action", &rules.BigWrite.Action, oneOf(Block, Gradual, Log, Off)),
+		bind("rules.big_write.max_elements", &rules.BigWrite.MaxElements, positive),
+		bind("rules.big_write.max_bytes", &rules.BigWrite.MaxBytes, positiveSize),
+		bind("rules.slow.action", &rules.Slow.Action, oneOf(Block, Log, Off)),
+		bind("rules.slow.max_time", &rules.Slow.MaxTime, durationFrom(time.Millisecond)),
 		bind("rules.denied.action", &rules.Denied.Action, oneOf(Block, Log, Off)),
 		bindList("rules.denied.commands", &rules.Denied.Commands, parseCommand),
 		bind("rules.paginate_max_bytes", &rules.PaginateMaxBytes, positiveSize),
@@ -98,7 +103,7 @@ func (c *ClientTLS) settings(section string) []setting {
 
 func (e *Exemption) settings() []setting {
 	return []setting{
-		bind("rule", &e.Rule, oneOf(RuleKeys, RuleBigRead, RuleBigDel, RuleBigValue, RuleDenied)),
+		bind("rule", &e.Rule, oneOf(RuleNames()...)),
 		bind("command", &e.Command, parseCommand),
 		bind("key", &e.Key, someText),
 		bind("user", &e.User, someText),

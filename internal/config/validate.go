@@ -70,7 +70,7 @@ func (e *Exemption) validate() error {
 		return errors.New("this exemption would match everything: give it a rule, command, key, user, client_name, cidr or db")
 	case e.Reason == "":
 		return errors.New("this exemption needs a reason")
-	case (e.Rule == RuleKeys || e.Rule == RuleDenied) && (e.MaxElements != 0 || e.MaxBytes != 0):
+	case (e.Rule == RuleKeys || e.Rule == RuleSlow || e.Rule == RuleDenied) && (e.MaxElements != 0 || e.MaxBytes != 0):
 		return fmt.Errorf("rule %s has no limit to raise: leave out max_elements and max_bytes", e.Rule)
 	case e.Rule == RuleBigValue && e.MaxElements != 0:
 		return errors.New("rule big_value limits bytes alone: leave out max_elements")

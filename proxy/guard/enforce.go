@@ -32,7 +32,6 @@ func (g *Guard) act(verdict *rules.Verdict, r *request.Request) (outcome Outcome
 // cloneVerdict copies what a verdict shares with its evaluation or its request.
 func cloneVerdict(verdict *rules.Verdict) *rules.Verdict {
 	c := *verdict
-	c.Page.Key, c.Page.Match = bytes.Clone(c.Page.Key), bytes.Clone(c.Page.Match)
 	c.Findings = slices.Clone(c.Findings)
 	for i := range c.Findings {
 		c.Findings[i].Key = bytes.Clone(c.Findings[i].Key)
@@ -55,7 +54,7 @@ func (g *Guard) startEnforcing(verdict *rules.Verdict, asked *permission.Questio
 				t.Compute(r.Huge, func() { send = r.Edited(verdict.Edit) })
 			}
 			t.Forward(send)
-		case g.mayPaginate(verdict, asked) && paginate.Answer(t, r, &verdict.Page):
+		case g.mayPaginate(verdict, asked) && paginate.Answer(t, r, verdict.MaxPagedBytes):
 			g.record(hits.Rewritten, r.Spec, verdict)
 		default:
 			t.Refuse(g.recordRefused(verdict, asked, r))

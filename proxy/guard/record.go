@@ -33,7 +33,7 @@ func (g *Guard) record(action hits.Action, spec *command.Spec, verdict *rules.Ve
 	cost := verdict.Cost
 	cost.Unpageable = cost.Unpageable || g.router.Pins.Has(pinsAgainstPagination)
 	if action.Refuses() && verdict.Action == rules.Paginate {
-		cost.PaginateFailedAt = verdict.Page.MaxBytes
+		cost.PaginateFailedAt = verdict.MaxPagedBytes
 	}
 	for i := range verdict.Findings {
 		hit := g.hit(action, spec, &verdict.Findings[i])

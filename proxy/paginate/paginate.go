@@ -16,7 +16,6 @@ import (
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/upstream"
-	"github.com/respguard/respguard/rules"
 )
 
 const (
@@ -27,19 +26,25 @@ const (
 
 // walk is a reply being put together from cursor steps, which may repeat an element.
 type walk struct {
-	task  *task.Task
-	page  *rules.Page
-	items buffer.Queue
-	seen  keyname.Set
+	task *task.Task
+	page *command.Paging
+	// subject is the key, or the pattern of KEYS.
+	subject  []byte
+	maxBytes int64
+	items    buffer.Queue
+	seen     keyname.Set
 	// failure is the error with which Redis has ended the walk, if any.
 	failure resp.Value
 }
 
-// Answer answers r as page says. It returns false, with no reply given, if r has to be refused after all.
-func Answer(t *task.Task, r *request.Request, page *rules.Page) bool {
+// Answer answers r from small steps. It returns false, with no reply given, if r has to be refused after all.
+func Answer(t *task.Task, r *request.Request, maxBytes int64) bool {
+	if r.Spec.Paging.By != command.ByCursor {
+		return false
+	}
 	t.Drain()
 	t.FollowMap()
-	w := &walk{task: t, page: page, seen: keyname.Set{}}
+	w := &walk{task: t, page: &r.Spec.Paging, subject: r.Args[1], maxBytes: maxBytes, seen: keyname.Set{}}
 	defer w.items.Reset(t.Env().Buffers)
 
 	var fits bool
@@ -60,7 +65,7 @@ func Answer(t *task.Task, r *request.Request, page *rules.Page) bool {
 }
 
 func (w *walk) walkKey() (fits bool) {
-	t, key := w.task, w.page.Key
+	t, key := w.task, w.subject
 	return w.takeSteps(func(cursor, count []byte) (resp.Value, bool) {
 		return redirect.Probe(t, t.Router().Group(), key, resp.AppendCommand(nil, []byte(w.page.Command), key, cursor, []byte("COUNT"), count))
 	})
@@ -70,7 +75,7 @@ func (w *walk) walkKeyspace() (fits bool) {
 	t := w.task
 	for _, node := range t.Router().Map().Nodes {
 		fits = w.takeSteps(func(cursor, count []byte) (resp.Value, bool) {
-			step := resp.AppendCommand(nil, []byte(w.page.Command), cursor, []byte("COUNT"), count, []byte("MATCH"), w.page.Match)
+			step := resp.AppendCommand(nil, []byte(w.page.Command), cursor, []byte("COUNT"), count, []byte("MATCH"), w.subject)
 			return t.TryProbe(t.SharedLink(task.OnNode(node)), step)
 		})
 		if !fits || w.failure.IsError() {
@@ -93,7 +98,7 @@ func (w *walk) takeSteps(step func(cursor, count []byte) (resp.Value, bool)) (fi
 			return reply.IsError()
 		}
 		w.add(reply.Items[1].Items)
-		if int64(w.bytes()) > w.page.MaxBytes {
+		if int64(w.bytes()) > w.maxBytes {
 			return false
 		}
 		cursor = reply.Items[0].Text

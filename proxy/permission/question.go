@@ -56,7 +56,7 @@ type Question struct {
 
 // IsNeeded reports whether carrying out a verdict depends on a Question.
 func IsNeeded(v *rules.Verdict) bool {
-	return v.Action == rules.Refuse || v.Action == rules.Paginate || v.Action == rules.Rewrite && v.Renamed
+	return v.Action == rules.Refuse || v.Action == rules.Paginate || v.Action == rules.Gradual || v.Action == rules.Rewrite && v.Renamed
 }
 
 // NewQuestion returns the question for the verdict on r. It copies what it needs of r.

@@ -41,7 +41,7 @@ type Identity struct {
 
 // NewIdentity is the state of a new connection that has this login.
 func NewIdentity(kind LoginKind) Identity {
-	return Identity{Login: Login{Kind: kind, User: DefaultUser}, Protocol: 2}
+	return Identity{Kind: kind, User: DefaultUser, Protocol: 2}
 }
 
 // Server is what a link's reply to HELLO said about the server.

@@ -150,7 +150,7 @@ func (s scrape) guards(c *Counters, recorder *hits.Recorder) {
 
 	// A series that appeared with its first hit would hide that hit from increase().
 	counts := map[hits.Label]uint64{}
-	for _, rule := range []string{config.RuleKeys, config.RuleBigRead, config.RuleBigDel, config.RuleBigValue, config.RuleDenied} {
+	for _, rule := range config.RuleNames() {
 		for _, action := range hits.Actions() {
 			counts[hits.Label{Rule: rule, Action: action}] = 0
 		}

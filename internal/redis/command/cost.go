@@ -5,13 +5,14 @@ type Class uint8
 
 // The classes of cost.
 const (
-	CostlyRead Class = iota // may be refused
-	CostlyWork              // a trim or a search: only reported
-	CursorStep              // its COUNT may be lowered
-	StreamTail              // it may be given a COUNT
-	Keyspace                // walks the whole database
-	Deletion                // frees its keys at once, where UNLINK would not
-	Extension               // pads a string up to an offset
+	CostlyRead  Class = iota // may be refused
+	CostlyWork               // a search that may end early: only reported
+	CostlyWrite              // a write whose work grows with its keys
+	CursorStep               // its COUNT may be lowered
+	StreamTail               // it may be given a COUNT
+	Keyspace                 // walks the whole database
+	Deletion                 // frees its keys at once, where UNLINK would not
+	Extension                // pads a string up to an offset
 )
 
 // Cost is how a command is judged before it runs.
@@ -19,40 +20,11 @@ type Cost struct {
 	Class   Class
 	Bound   string // what its cost is, for people
 	Instead string // what to use instead, for refusals
-	Paging  Paging // Paging.Command is "" if it cannot be answered in steps
 
 	// parse completes a Demand, or returns false if the request is free or one
 	// that Redis rejects.
 	parse func(d *Demand, args [][]byte) bool
 }
-
-// Paging says how a whole read is put together from cursor steps.
-type Paging struct {
-	Command string
-	Take    Take
-	Reply   ReplyForm
-}
-
-// Take says which items of a cursor step belong in the reply.
-type Take uint8
-
-// What to take.
-const (
-	TakeEach Take = iota
-	TakePairs
-	TakeFields
-	TakeValues
-)
-
-// ReplyForm is a reply's type in RESP3.
-type ReplyForm uint8
-
-// The forms.
-const (
-	ReplyArray ReplyForm = iota
-	ReplyMap
-	ReplySet
-)
 
 // Measure says how the lengths of a request's keys give its cost in elements.
 type Measure uint8
@@ -110,7 +82,7 @@ func (s *Spec) Demand(d *Demand, args [][]byte) bool {
 	if s.Cost == nil || !s.Accepts(len(args)) {
 		return false
 	}
-	*d = Demand{Extent: Extent{Cap: Unbounded, Times: 1, Type: s.Type}, First: 1, Last: 1, Probe: d.Probe[:0]}
+	*d = Demand{Cap: Unbounded, Times: 1, Type: s.Type, First: 1, Last: 1, Probe: d.Probe[:0]}
 	return s.Cost.parse(d, args)
 }
 

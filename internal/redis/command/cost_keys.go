@@ -8,7 +8,6 @@ const anySet TypeSet = 1<<Set | 1<<SortedSet
 
 var keyspace = Cost{
 	Class: Keyspace, Bound: "every key in the database", Instead: "SCAN",
-	Paging: Paging{"SCAN", TakeEach, ReplyArray},
 	parse: func(d *Demand, _ [][]byte) bool {
 		d.First, d.Measure, d.Pattern = 0, Fixed, 1
 		return true
@@ -25,9 +24,9 @@ var deletion = Cost{
 
 func anyArguments(*Demand, [][]byte) bool { return true }
 
-func whole(instead string, paging Paging) Cost {
-	return Cost{Bound: "the key's length", Instead: instead, Paging: paging, parse: func(d *Demand, _ [][]byte) bool {
-		d.Paired, d.IgnoresBytes = paging.Take == TakePairs, paging.Take == TakeFields
+func whole(instead string, take Take) Cost {
+	return Cost{Bound: "the key's length", Instead: instead, parse: func(d *Demand, _ [][]byte) bool {
+		d.Paired, d.IgnoresBytes = take == TakePairs, take == TakeFields
 		return true
 	}}
 }
@@ -45,7 +44,7 @@ var copying = Cost{Bound: "the whole source", Instead: inPieces, parse: func(d *
 	return ok
 }}
 
-var migration = Cost{Class: CostlyWork, Bound: "the keys' lengths added", parse: func(d *Demand, args [][]byte) bool {
+var migration = Cost{Class: CostlyWrite, Bound: "the keys' lengths added", Instead: inPieces, parse: func(d *Demand, args [][]byte) bool {
 	keys := migrateKeys(args, len(args)).within(len(args))
 	d.Measure, d.First, d.Last, d.Pending = Sum, keys.first, keys.last, true
 	return keys.first != 0

@@ -8,13 +8,15 @@ var listRange = Cost{Bound: "the elements in the range", Instead: "narrower rang
 	parse: func(d *Demand, args [][]byte) bool { return d.setSpan(args, 2) },
 }
 
-var listTrim = Cost{Class: CostlyWork, Bound: "the elements removed", parse: func(d *Demand, args [][]byte) bool {
+const smallerTrims = "several smaller trims"
+
+var listTrim = Cost{Class: CostlyWrite, Bound: "the elements removed", Instead: smallerTrims, parse: func(d *Demand, args [][]byte) bool {
 	ok := d.setSpan(args, 2)
 	d.Measure, d.Cap = Outside, Unbounded
 	return ok
 }}
 
-var listSearch = Cost{Class: CostlyWork, Bound: "the list's length", parse: anyArguments}
+var listSearch = Cost{Class: CostlyWrite, Bound: "the list's length", Instead: "a sorted set or shorter lists", parse: anyArguments}
 
 var listPosition = Cost{Class: CostlyWork, Bound: "the list's length, up to MAXLEN", parse: func(d *Demand, args [][]byte) bool {
 	for i := 3; i+1 < len(args); i += 2 {
@@ -53,7 +55,7 @@ func sortedRange(form rangeForm) Cost {
 }
 
 func sortedTrim(by rangeKind) Cost {
-	return Cost{Class: CostlyWork, Bound: "the members removed", parse: rangeForm{key: 1, by: by}.parse}
+	return Cost{Class: CostlyWrite, Bound: "the members removed", Instead: smallerTrims, parse: rangeForm{key: 1, by: by}.parse}
 }
 
 func (f rangeForm) parse(d *Demand, args [][]byte) bool {
@@ -195,7 +197,7 @@ var streamTail = Cost{Class: StreamTail, Bound: "COUNT", parse: func(d *Demand, 
 	return ok
 }}
 
-var streamTrim = Cost{Class: CostlyWork, Bound: "the entries that an exact MAXLEN removes",
+var streamTrim = Cost{Class: CostlyWrite, Bound: "the entries that an exact MAXLEN removes", Instead: "MAXLEN ~",
 	parse: func(d *Demand, args [][]byte) bool {
 		at := 3
 		if string(args[at]) == "=" {

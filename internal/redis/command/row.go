@@ -38,6 +38,11 @@ func inserts(list string, v valueSpec) rows { return grows(list, addsValues).val
 // stores makes rows that put a result, taken from their other keys, under their first.
 func stores(list string) rows { return grows(list, storesResult).flags(Stores) }
 
+// readsAll makes rows that read the whole of a hash or a set.
+func readsAll(list, instead string, p Paging) rows {
+	return reads(list).cost(whole(instead, p.Take)).paged(p)
+}
+
 func admin(list string) rows { return named(list).flags(Admin) }
 
 // container makes a command, its subcommands and its HELP.
@@ -62,16 +67,18 @@ func (r rows) each(set func(*Spec)) rows {
 	return r
 }
 
-func (r rows) flags(f Flags) rows        { return r.each(func(s *Spec) { s.Flags |= f }) }
-func (r rows) keys(k keySpec) rows       { return r.each(func(s *Spec) { s.keys = k }) }
-func (r rows) role(role Role) rows       { return r.each(func(s *Spec) { s.Role = role }) }
-func (r rows) spread(spread Spread) rows { return r.each(func(s *Spec) { s.Spread = spread }) }
-func (r rows) values(v valueSpec) rows   { return r.each(func(s *Spec) { s.values = v }) }
-func (r rows) cost(c Cost) rows          { return r.each(func(s *Spec) { s.Cost = &c }) }
-func (r rows) exclusive() rows           { return r.role(RoleExclusive) }
-func (r rows) everywhere() rows          { return r.spread(SpreadAllSame) }
-func (r rows) notOnCluster() rows        { return r.spread(SpreadUnsupported) }
-func (r rows) whileSubscribed() rows     { return r.each(func(s *Spec) { s.subscribed = true }) }
+func (r rows) flags(f Flags) rows          { return r.each(func(s *Spec) { s.Flags |= f }) }
+func (r rows) keys(k keySpec) rows         { return r.each(func(s *Spec) { s.keys = k }) }
+func (r rows) role(role Role) rows         { return r.each(func(s *Spec) { s.Role = role }) }
+func (r rows) spread(spread Spread) rows   { return r.each(func(s *Spec) { s.Spread = spread }) }
+func (r rows) values(v valueSpec) rows     { return r.each(func(s *Spec) { s.values = v }) }
+func (r rows) cost(c Cost) rows            { return r.each(func(s *Spec) { s.Cost = &c }) }
+func (r rows) paged(p Paging) rows         { return r.each(func(s *Spec) { s.Paging = p }) }
+func (r rows) operands(o operandSpec) rows { return r.each(func(s *Spec) { s.operands = o }) }
+func (r rows) exclusive() rows             { return r.role(RoleExclusive) }
+func (r rows) everywhere() rows            { return r.spread(SpreadAllSame) }
+func (r rows) notOnCluster() rows          { return r.spread(SpreadUnsupported) }
+func (r rows) whileSubscribed() rows       { return r.each(func(s *Spec) { s.subscribed = true }) }
 
 func (r rows) localOnly(setting string) rows { return r.each(func(s *Spec) { s.localOnly = setting }) }
 

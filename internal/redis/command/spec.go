@@ -19,10 +19,12 @@ type Spec struct {
 	Spread Spread // how it runs on a Cluster
 	Type   Type   // what its keys hold
 	Cost   *Cost  // nil if no rule judges it before it runs
+	Paging Paging // how it can be done in small steps
 
 	keys       keySpec
 	effect     effect
 	values     valueSpec
+	operands   operandSpec
 	repeat     repeater
 	channels   ChannelKind
 	localOnly  string

@@ -26,6 +26,14 @@ func (v valueSpec) after(options func([][]byte, int) int) valueSpec {
 	return v
 }
 
+// start returns the index of the first argument that is data.
+func (v *valueSpec) start(args [][]byte) int {
+	if v.options != nil {
+		return v.options(args, v.first)
+	}
+	return v.first
+}
+
 func addOptions(args [][]byte, from int) int {
 	for from < len(args) && isAnyOption(args[from], "NX", "XX", "GT", "LT", "CH", "INCR") {
 		from++
@@ -60,10 +68,7 @@ func (s *Spec) AppendPayloads(dst []Payload, args [][]byte, argc int) []Payload 
 		}
 		return dst
 	}
-	p := Payload{Key: 1, First: v.first, Last: argc - 1, Elements: 1, Width: v.width}
-	if v.options != nil {
-		p.First = v.options(args, p.First)
-	}
+	p := Payload{Key: 1, First: v.start(args), Last: argc - 1, Elements: 1, Width: v.width}
 	if v.first == 0 || len(args) < 2 || p.First >= argc {
 		return dst
 	}

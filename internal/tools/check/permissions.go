@@ -35,11 +35,11 @@ func dependencies(set config.Rules) []dependency {
 		case spec.Cost.Class == command.Deletion && (set.BigDel.Action == config.Unlink || set.BigDel.Action == config.Always):
 			helpers = []string{command.LazyDelete}
 		case spec.Cost.Class == command.Keyspace && set.Keys.Action == config.Paginate:
-			helpers = []string{spec.Cost.Paging.Command}
+			helpers = []string{spec.Paging.Command}
 		case spec.Cost.Class == command.CostlyRead && spec.Flags.Has(command.SingleKey) && set.BigRead.Action != config.Off:
 			helpers = []string{"MEMORY USAGE", cmp.Or(spec.Type.LengthCommand(), "TYPE")}
 			if set.BigRead.Action == config.Paginate {
-				helpers = append(helpers, spec.Cost.Paging.Command)
+				helpers = append(helpers, spec.Paging.Command)
 			}
 		}
 		for _, name := range helpers {

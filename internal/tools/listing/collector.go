@@ -168,7 +168,7 @@ func (c *Collector) patternOf(key []byte) *patternTotal {
 			func(p *patternTotal) { c.evicted.add(&p.Total) })
 	}
 	name := string(c.scratch)
-	c.last = &patternTotal{Total: Total{Name: Key(name)}, id: uint32(maphash.String(c.seed, name))}
+	c.last = &patternTotal{Name: Key(name), id: uint32(maphash.String(c.seed, name))}
 	c.patterns[name] = c.last
 	return c.last
 }
