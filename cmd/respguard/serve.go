@@ -13,6 +13,7 @@ import (
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
+	"github.com/respguard/respguard/internal/redis/script"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/proxy"
@@ -74,7 +75,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 		Hits: hits.NewRecorder(hits.Options{Logger: log.Logger, Config: inForce, Tracker: tracker}),
 	}
 	if cfg.Mirror.Address != nil {
-		if parts.Mirror, err = mirror.New(cfg, log.Logger); err != nil {
+		if parts.Mirror, err = mirror.New(cfg, new(script.Store), log.Logger); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/internal/redis/script"
 )
 
 const (
@@ -53,7 +54,7 @@ type link struct {
 	copies    uint64 // how many of its ids are copies
 	db        int
 	databases map[int]time.Time // when each was refused; zero if it was accepted
-	loaded    map[scriptID]bool
+	loaded    map[script.ID]bool
 
 	scriptsLost atomic.Bool   // the mirror has answered NOSCRIPT
 	awaited     chan string   // the error of each idAwaited, or ""
@@ -67,7 +68,7 @@ type link struct {
 func newLink(m *Mirror, conn net.Conn) *link {
 	return &link{
 		mirror: m, conn: conn, out: make([]byte, 0, 2*batchBytes), pending: batchPool.Get().(*batch),
-		databases: map[int]time.Time{}, loaded: map[scriptID]bool{},
+		databases: map[int]time.Time{}, loaded: map[script.ID]bool{},
 		awaited: make(chan string, 1), broken: make(chan struct{}),
 	}
 }
@@ -163,7 +164,7 @@ func (l *link) send(r *run) error {
 // prepare gives the link the run's database and scripts. It reports false if the
 // mirror refuses a database that the run uses.
 func (l *link) prepare(r *run) (bool, error) {
-	if l.scriptsLost.Swap(false) || len(l.loaded) > 2*maxScripts {
+	if l.scriptsLost.Swap(false) || len(l.loaded) > script.MaxStored {
 		clear(l.loaded)
 	}
 	for _, p := range r.prerequisites {
@@ -184,15 +185,6 @@ func (l *link) prepare(r *run) (bool, error) {
 		l.db = r.db
 	}
 	return ok, err
-}
-
-func (l *link) load(id scriptID) {
-	// Looking it up each time keeps a script that is in use from being forgotten.
-	if request := l.mirror.scripts.loader(id); request != nil && !l.loaded[id] {
-		l.loaded[id] = true
-		l.out = append(l.out, request...)
-		l.pending.ids = append(l.pending.ids, idLoadScript)
-	}
 }
 
 // maySelect reports whether the mirror accepts a database. The first SELECT of each is sent alone

@@ -22,6 +22,7 @@ import (
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/config/certs"
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/script"
 	"github.com/respguard/respguard/internal/topology"
 )
 
@@ -47,7 +48,7 @@ type Mirror struct {
 	log          *zap.Logger
 	began        time.Time
 
-	scripts scripts
+	scripts *script.Store
 	// commands is the mirror's reply to COMMAND, for the commands that the proxy's table lacks.
 	commands atomic.Pointer[topology.Commands]
 
@@ -68,11 +69,13 @@ type Mirror struct {
 
 // New refuses a mirror that proves to be the upstream. One that cannot be reached
 // is no error: Run keeps trying, and makes the same check on every connection.
-func New(cfg *config.Config, log *zap.Logger) (*Mirror, error) {
+// It adds the scripts that it sees to scripts, which it may share with the rules.
+func New(cfg *config.Config, scripts *script.Store, log *zap.Logger) (*Mirror, error) {
 	m, err := configure(cfg, log)
 	if err != nil {
 		return nil, err
 	}
+	m.scripts = scripts
 	ctx, cancel := context.WithTimeout(context.Background(), startCheckTimeout)
 	defer cancel()
 	if err := m.tryLink(ctx); errors.Is(err, ErrUpstream) {

@@ -20,6 +20,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/address"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/internal/redis/script"
 	"github.com/respguard/respguard/test/redistest"
 )
 
@@ -56,7 +57,7 @@ func start(t testing.TB, adjust func(*config.Config), canaryArgs ...string) rig 
 
 func runMirror(t testing.TB, cfg *config.Config, canary *redistest.Server) rig {
 	t.Helper()
-	m, err := New(cfg, zap.NewNop())
+	m, err := New(cfg, new(script.Store), zap.NewNop())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,6 +3,8 @@ package mirror
 import (
 	"sync"
 	"time"
+
+	"github.com/respguard/respguard/internal/redis/script"
 )
 
 const (
@@ -63,7 +65,7 @@ type offsets struct{ data, ids, prerequisites uint32 }
 // or else the right to select a database.
 type prerequisite struct {
 	isScript bool
-	script   scriptID
+	script   script.ID
 	db       int
 }
 

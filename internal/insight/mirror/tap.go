@@ -15,7 +15,6 @@ const flushBytes = 4 * blockBytes
 type Tap struct {
 	mirror *Mirror
 	filter filter
-	noted  notedScripts
 
 	// Scratch space, so that nothing is allocated per command.
 	args          [][]byte

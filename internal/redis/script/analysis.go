@@ -26,10 +26,12 @@ type analysis struct {
 }
 
 func analyze(s source) (calls []Call, readOnly bool) {
-	// The first walk only serves to find the locals that are reassigned somewhere.
+	// A walk takes a local to be constant unless an earlier walk has found it reassigned.
 	reassigned := map[int]bool{}
-	walk(s, reassigned)
 	a := walk(s, reassigned)
+	if !a.refused && len(reassigned) > 0 {
+		a = walk(s, reassigned)
+	}
 	if a.refused {
 		return nil, false
 	}
@@ -76,6 +78,9 @@ func (a *analysis) use(function *effects) {
 	}
 }
 
+// timeCommand counts as administration in the table, but scripts that only read often call it.
+var timeCommand = command.Named("TIME")[0]
+
 // redisCall accounts for a redis.call or redis.pcall.
 func (a *analysis) redisCall(args []value) {
 	a.escape(args...)
@@ -95,7 +100,7 @@ func (a *analysis) redisCall(args []value) {
 	case writes:
 		a.mayWrite = true
 		a.noteWrite(spec, words, sample)
-	case spec.Flags.Has(command.Admin | command.Script):
+	case spec.Flags.Has(command.Admin|command.Script) && spec != timeCommand:
 		a.mayWrite = true
 	}
 }

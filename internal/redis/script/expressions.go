@@ -91,6 +91,8 @@ func (a *analysis) call(e *ast.FuncCallExpr) value {
 	} else {
 		callee = a.single(e.Func)
 	}
+	const maxArguments = 250 // Lua has no registers for more
+	a.refused = a.refused || len(e.Args) > maxArguments
 	args := a.expressions(e.Args)
 	if callee.kind == builtinValue {
 		return a.callBuiltin(callee.name, args)

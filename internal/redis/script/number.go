@@ -34,10 +34,13 @@ func isPlainInteger(text []byte) bool {
 	if len(text) > 0 && text[0] == '-' {
 		digits = text[1:]
 	}
+	if len(digits) == 0 || len(digits) > maxDigits {
+		return false
+	}
 	for _, c := range digits {
 		if c < '0' || c > '9' {
 			return false
 		}
 	}
-	return len(digits) > 0 && len(digits) <= maxDigits && (digits[0] != '0' || len(text) == 1)
+	return digits[0] != '0' || len(text) == 1
 }
