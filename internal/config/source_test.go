@@ -73,7 +73,7 @@ func TestShippedFiles(t *testing.T) {
 			t.Errorf("docs/configuration.md lacks %s", s.name)
 		}
 	}
-	for name, mode := range map[string]Mode{"staging": Observe, "production": Enforce} {
+	for name, mode := range map[string]Mode{"staging": Observe, "production": Enforce, "no-stall": Enforce} {
 		if c, err := newSource(t, "--config", "../../configs/"+name+".yml").Load(); err != nil || c.Mode != mode {
 			t.Errorf("%s: %+v, %v", name, c, err)
 		}
