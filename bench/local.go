@@ -56,7 +56,7 @@ func newLocal(ctx context.Context, o *options) (venue, error) {
 }
 
 func (l *local) prepare(ctx context.Context) (err error) {
-	path, err := findBinary(l.redisServer)
+	path, err := rig.FindBinary(l.redisServer)
 	if err != nil {
 		return fmt.Errorf("%w; install Redis, or give its path with --redis-server", err)
 	}

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
 	"strings"
 	"syscall"
 	"text/tabwriter"
@@ -63,7 +62,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, place.close()) }()
 
-	report := &results.Report{Started: time.Now().UTC().Truncate(time.Second), Command: o.command, Machine: machine()}
+	report := &results.Report{Started: time.Now().UTC().Truncate(time.Second), Command: o.command, Machine: rig.Machine()}
 	report.Notes = []string{fmt.Sprintf("Medians of %s of %v.", english.Plural(o.rounds, "run", ""), o.duration)}
 	place.describe(ctx, report)
 	err = measureRows(ctx, o, place, report, out)
@@ -128,12 +127,4 @@ func list(selected []*rows.Row, out io.Writer) error {
 		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\n", row.Group, row.Name, row.Describe)
 	}
 	return columns.Flush()
-}
-
-func machine() string {
-	text := fmt.Sprintf("%d cores, %s/%s", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
-	if model := rig.CPUModel(); model != "" {
-		return model + ", " + text
-	}
-	return text
 }

@@ -109,7 +109,7 @@ func (o *options) choosePeers(flags *pflag.FlagSet, names []string, binaries map
 	}
 	for _, peer := range allPeers {
 		if flags.Changed(string(peer)) {
-			if _, err := findBinary(*binaries[peer]); err != nil {
+			if _, err := rig.FindBinary(*binaries[peer]); err != nil {
 				return fmt.Errorf("--%s: %w", peer, err)
 			}
 		}

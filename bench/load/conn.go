@@ -2,6 +2,7 @@ package load
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -114,6 +115,25 @@ func (c *Conn) Do(words ...string) (resp.Value, error) {
 			return value, nil
 		}
 	}
+}
+
+// Pipeline sends request, and drops that many replies of any size. It returns
+// the text of the first error among them. After an error of its own, c is closed.
+func (c *Conn) Pipeline(request []byte, replies int) (firstError string, err error) {
+	// A proxy stops reading from a client that leaves its replies unread.
+	sent := make(chan error, 1)
+	go func() { sent <- c.send(request) }()
+	var scanner resp.ReplyScanner
+	err = c.skim(nil, replies, &scanner, func() error {
+		if firstError == "" && scanner.Failed() {
+			firstError = cmp.Or(string(scanner.ErrorText), "an error with no text")
+		}
+		return nil
+	})
+	if err != nil {
+		c.Close()
+	}
+	return firstError, cmp.Or(err, <-sent)
 }
 
 // skim sends request and frames its replies without keeping them. It calls

@@ -18,9 +18,22 @@ const (
 )
 
 // SaveMarkdown writes the report into the page at path, and its chart beside
-// it as an SVG file of the same name. It replaces the page's generated part,
-// or adds one at the end, and keeps the rest.
+// it as an SVG file of the same name.
 func (r *Report) SaveMarkdown(path string) error {
+	var image string
+	if ranking := r.ranking(); len(ranking) > 0 {
+		chartPath := strings.TrimSuffix(path, filepath.Ext(path)) + ".svg"
+		if err := save(chartPath, chart(ranking)); err != nil {
+			return err
+		}
+		image = fmt.Sprintf("![%s](%s)\n\n", chartTitle, url.PathEscape(filepath.Base(chartPath)))
+	}
+	return SaveInPage(path, r.markdown(image))
+}
+
+// SaveInPage replaces the generated part of the Markdown page at path, or adds
+// one at the end, and keeps the rest.
+func SaveInPage(path, generated string) error {
 	page, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -35,15 +48,7 @@ func (r *Report) SaveMarkdown(path string) error {
 	case !begun:
 		after = "\n"
 	}
-	var image string
-	if ranking := r.ranking(); len(ranking) > 0 {
-		chartPath := strings.TrimSuffix(path, filepath.Ext(path)) + ".svg"
-		if err := save(chartPath, chart(ranking)); err != nil {
-			return err
-		}
-		image = fmt.Sprintf("![%s](%s)\n\n", chartTitle, url.PathEscape(filepath.Base(chartPath)))
-	}
-	return save(path, before+beginMark+"\n"+r.markdown(image)+endMark+after)
+	return save(path, before+beginMark+"\n"+generated+endMark+after)
 }
 
 func (r *Report) markdown(image string) string {
@@ -106,14 +111,23 @@ var escape = strings.NewReplacer(
 
 func (t table) markdown() string {
 	var b strings.Builder
-	for i, line := range t {
-		for _, cell := range line {
-			b.WriteString("| " + escape(cell) + " ")
-		}
-		b.WriteString("|\n")
-		if i == 0 {
-			b.WriteString(strings.Repeat("|---", len(line)) + "|\n")
-		}
+	b.WriteString(MarkdownHeader(t[0]))
+	for _, line := range t[1:] {
+		b.WriteString(MarkdownRow(line))
 	}
 	return b.String()
+}
+
+// MarkdownHeader begins a table.
+func MarkdownHeader(headings []string) string {
+	return MarkdownRow(headings) + strings.Repeat("|---", len(headings)) + "|\n"
+}
+
+// MarkdownRow is one line of a table, whose cells stay text.
+func MarkdownRow(cells []string) string {
+	var b strings.Builder
+	for _, cell := range cells {
+		b.WriteString("| " + escape(cell) + " ")
+	}
+	return b.String() + "|\n"
 }

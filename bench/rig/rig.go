@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -104,8 +105,7 @@ func (r *Rig) start(ctx context.Context, c command) (*Process, error) {
 	defer func() { _ = log.Close() }()
 	p := &Process{Addr: c.addr, dir: dir, cmd: exec.CommandContext(ctx, c.binary, c.args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, log, log
-	// The user's own settings could point the proxy, or its mirror, at a real server.
-	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RESPGUARD_") })
+	p.cmd.Env = Environ()
 	if err := startOn(p.cmd, c.cores); err != nil {
 		return nil, err
 	}
@@ -125,6 +125,12 @@ func (r *Rig) start(ctx context.Context, c command) (*Process, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// Environ is the environment without the user's own settings of respguard,
+// which could point it, or its mirror, at a real server.
+func Environ() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RESPGUARD_") })
 }
 
 // await polls until ready returns nil.
@@ -147,11 +153,14 @@ func (p *Process) await(ctx context.Context, ready func() error) error {
 	}
 }
 
+// Log is all that the process has printed.
+func (p *Process) Log() ([]byte, error) { return os.ReadFile(filepath.Join(p.dir, "log")) }
+
 // Explain adds the end of the process's log to err, if the process has exited.
 func (p *Process) Explain(err error) error {
 	select {
 	case <-p.exited:
-		log, _ := os.ReadFile(filepath.Join(p.dir, "log"))
+		log, _ := p.Log()
 		if crash := strings.Index(string(log), "\npanic: "); crash >= 0 {
 			log = log[:min(len(log), crash+logTailBytes)]
 		}
@@ -194,4 +203,13 @@ var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 func Version(ctx context.Context, binary, flag string) string {
 	out, _ := exec.CommandContext(ctx, binary, flag).CombinedOutput()
 	return string(versionNumber.Find(out))
+}
+
+// Machine names the processor, the number of cores and the system.
+func Machine() string {
+	text := fmt.Sprintf("%d cores, %s/%s", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
+	if model := CPUModel(); model != "" {
+		return model + ", " + text
+	}
+	return text
 }
