@@ -102,7 +102,7 @@ func (ev *Evaluation) costOf(it *item) (c size, main *ref) {
 // namesWrongType reports whether Redis will reject set algebra for the type of one of its keys.
 func (ev *Evaluation) namesWrongType(it *item, refs []ref) bool {
 	for _, k := range refs {
-		if k.keyPos == exempt || k.writeEffect != nil || it.Measure == command.FirstFilled {
+		if k.keyPos == exempt || k.writeEffect != nil || it.Measure == command.FirstFilled || it.spec.Flags.Has(command.ReplyPerKey) {
 			continue
 		}
 		if s := &ev.keys[k.keyPos]; s.notTypes&(1<<it.Type) != 0 || (s.typ != command.AnyType && s.length != 0 && !it.Takes(s.typ)) {
@@ -112,8 +112,8 @@ func (ev *Evaluation) namesWrongType(it *item, refs []ref) bool {
 	return false
 }
 
-// combine adds the keys in refs to total, as a union, an intersection or a pop from the first
-// filled key does. It also returns the key that most of the result comes from, which is main
+// combine adds the keys in refs to total, by the item's Measure.
+// It also returns the key that most of the result comes from, which is main
 // unless a key in refs replaces it.
 func (ev *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size, *ref) {
 	largest := total
@@ -122,8 +122,16 @@ func (ev *Evaluation) combine(it *item, refs []ref, total size, main *ref) (size
 		switch {
 		case it.Measure == command.Sum:
 			total = total.plus(s)
-			if s.low > largest.low {
+			if cmp.Or(cmp.Compare(s.low, largest.low), cmp.Compare(s.lowBytes, largest.lowBytes)) > 0 {
 				main, largest = &refs[i], s
+			}
+		case it.Measure == command.Product:
+			if s.lowBytes > total.lowBytes {
+				main = &refs[i]
+			}
+			total = size{
+				low:  multiply(total.lowBytes, s.lowBytes) / command.BytePairsPerElement,
+				high: multiply(total.highBytes, s.highBytes) / command.BytePairsPerElement,
 			}
 		case it.Measure == command.Smallest:
 			if s.high < total.high {

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,16 +13,12 @@ import (
 
 func (ev *Evaluation) pass(it *item) { ev.decide(it, passed) }
 
-// decide gives an item its verdict, adding a finding from the denied list and the observe flag
-// where they apply.
+// decide gives an item its verdict, adding the findings of screen and the observe flag where they apply.
 func (ev *Evaluation) decide(it *item, v *Verdict) {
-	if it.extras != nil && it.denial != nil {
-		logged := *v
-		logged.Findings = append([]Finding{*it.denial}, v.Findings...)
-		if v == passed {
-			logged.Rule = config.RuleDenied
-		}
-		v = &logged
+	if it.extras != nil && it.logged != nil {
+		all := *v
+		all.Findings, all.Rule = slices.Concat(it.logged, v.Findings), cmp.Or(v.Rule, it.logged[0].Rule)
+		v = &all
 	}
 	if ev.policy.observe && v.Action != Pass {
 		v.Observe = true
@@ -79,33 +76,53 @@ func (ev *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 	if it.cost.low != unbounded {
 		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
 	}
-	v.Cost.Unpageable = ev.writes.queued || it.inMulti
-	cost := it.spec.Cost
-	switch {
-	case it.rule.action == config.Log || cost.Class == command.CostlyWork:
-	case cost.Class == command.CursorStep || cost.Class == command.StreamTail:
-		v.Action, v.Edit = Rewrite, it.setCount
-	case it.spec.Paging.By != command.NotPaged && !v.Cost.Unpageable && it.rule.action != config.Block:
-		v.Action, v.Refusal, v.MaxPagedBytes = Paginate, refusalText(it), ev.policy.pageBytes
-		if it.rule.action == config.Gradual {
-			v.Action = Gradual
-		}
+	// Fewer operands at a time are no help against a big key.
+	v.Cost.Unpageable = ev.writes.queued || it.inMulti || it.spec.Paging.By == command.NotPaged || it.spec.Paging.By == command.ByOperands
+	switch class := it.class(); {
+	case it.rule.action == config.Log || class == command.Search:
+	case class == command.CursorStep || class == command.StreamTail:
+		v.Action, v.Edit = Rewrite, it.edit
 	default:
-		v.Action, v.Refusal = Refuse, refusalText(it)
+		ev.policy.enforce(v, it.rule, refusalText(it, it.spec.Name))
 	}
 	return v
 }
 
-// unlinked is the verdict on a DEL that names a big key, or may.
-func (ev *Evaluation) unlinked(it *item, findings []Finding) *Verdict {
+// enforce sets what a rule's action does to a command that is over its limit and cannot be rewritten.
+func (p *Policy) enforce(v *Verdict, r *rule, refusal string) {
+	switch {
+	case r.action == config.Log:
+		return
+	case r.action == config.Block || v.Cost.Unpageable:
+		v.Action = Refuse
+	case r.action == config.Gradual:
+		v.Action = Gradual
+	default:
+		v.Action, v.MaxPagedBytes = Paginate, p.pageBytes
+	}
+	v.Refusal, v.Observe = refusal, p.observe
+}
+
+// madeLazy is the verdict on a flush, or on a deletion that names a big key or may.
+func (ev *Evaluation) madeLazy(it *item, findings []Finding) *Verdict {
 	v := &Verdict{Rule: it.rule.name, Findings: findings}
-	if it.rule.action != config.Log && !ev.policy.unlinkDenied {
-		v.Action, v.Edit, v.Renamed = Rewrite, toUnlink, true
+	renames := it.class() == command.Deletion
+	if it.rule.action == config.Log || renames && ev.policy.unlinkDenied {
+		return v
+	}
+	v.Action, v.Renamed = Rewrite, renames
+	if it.extras != nil && it.edit.Insert != nil {
+		v.Edit = it.edit
+	} else {
+		v.Edit = lazyEdit(it.spec, nil)
 	}
 	return v
 }
 
-var toUnlink = Edit{At: 0, Drop: 1, Insert: [][]byte{[]byte(unlink.Name)}}
+func lazyEdit(spec *command.Spec, args [][]byte) Edit {
+	at, drop, insert := spec.LazyForm(args)
+	return Edit{at, drop, insert}
+}
 
 // withCount returns the edit that sets a request's count, or adds one.
 func withCount(d *command.Demand, count int64) Edit {
@@ -119,19 +136,22 @@ func withCount(d *command.Demand, count int64) Edit {
 // A refusal names neither the key nor its size: the client may have no right
 // to know, and some libraries retry on certain words anywhere in an error.
 
-func refusalText(it *item) string {
+// refusalText says why an item is refused. subject is what the sentence starts with.
+func refusalText(it *item, subject string) string {
 	var excess string
 	switch class := it.class(); {
 	case class == command.Keyspace:
 		excess = "would walk the whole keyspace"
 	case class == command.Extension:
 		excess = fmt.Sprintf("would pad a string by more than %d bytes", it.limit.bytes)
+	case it.Measure == command.Product || it.Type == command.String && it.Measure == command.Fixed:
+		excess = fmt.Sprintf("would compare more than %d pairs of bytes", multiply(it.limit.elements, command.BytePairsPerElement))
 	case it.cost.low > it.limit.elements:
 		excess = fmt.Sprintf("would take more than %d elements", it.limit.elements)
 	default:
 		excess = fmt.Sprintf("would take more than %d bytes", it.limit.bytes)
 	}
-	return fmt.Sprintf("BIGKEY %s %s (rule %s); use %s", it.spec.Name, excess, it.rule.name, it.spec.Cost.Instead)
+	return fmt.Sprintf("BIGKEY %s %s (rule %s); use %s", subject, excess, it.rule.name, it.spec.Cost.Instead)
 }
 
 func oversizedText(spec *command.Spec, limit int64) string {

@@ -2,9 +2,13 @@ package rules
 
 import "github.com/respguard/respguard/internal/redis/command"
 
-// evaluateDeletion takes one step towards the verdict on a DEL, whose keys are
+// clockMargin is how many milliseconds ago a deadline must have been to have clearly passed.
+const clockMargin = 1000
+
+// evaluateDeletion takes one step towards the verdict on a deletion, whose keys are
 // judged one by one. It never needs a second look, since UNLINK does no harm.
-func (ev *Evaluation) evaluateDeletion(it *item) {
+func (ev *Evaluation) evaluateDeletion(index int) {
+	it := &ev.items[index]
 	var findings []Finding
 	waiting, uncertain := false, false
 	for i := it.first; i < it.end; i++ {
@@ -26,8 +30,11 @@ func (ev *Evaluation) evaluateDeletion(it *item) {
 	case waiting:
 	case len(findings) == 0 && !uncertain:
 		ev.pass(it)
+	case it.Deadline != 0 && ev.wantRange(index): // which asks Redis for its time
+	case it.Deadline != 0 && it.ranged.elements < it.Deadline+clockMargin:
+		ev.pass(it)
 	default:
-		ev.decide(it, ev.unlinked(it, findings))
+		ev.decide(it, ev.madeLazy(it, findings))
 	}
 }
 

@@ -37,13 +37,15 @@ time series modules. It passes any other command unguarded, on a connection that
 `
 
 var guardTexts = map[command.Class][2]string{
-	command.Keyspace:   {"`keys`", "Refused"},
-	command.Deletion:   {"`big_del`", "Sent as UNLINK"},
-	command.CostlyRead: {"`big_read`", "Refused"},
-	command.CursorStep: {"`big_read`", "COUNT is lowered"},
-	command.StreamTail: {"`big_read`", "Logged; `paginate` sets a COUNT"},
-	command.CostlyWork: {"`big_read`", "Logged"},
-	command.Extension:  {"`big_value`", "Refused with `block`"},
+	command.Keyspace:    {"`keys`", "Refused"},
+	command.Deletion:    {"`big_del`", "Sent as UNLINK"},
+	command.CostlyRead:  {"`big_read`", "Refused"},
+	command.CursorStep:  {"`big_read`", "COUNT is lowered"},
+	command.StreamTail:  {"`big_read`", "Logged; `paginate` sets a COUNT"},
+	command.Search:      {"`big_read`", "Logged"},
+	command.CostlyWrite: {"`big_write`", "Logged; refused with `block`"},
+	command.Flush:       {"`big_del`", "Given ASYNC"},
+	command.Extension:   {"`big_value`", "Refused with `block`"},
 }
 
 var connectionTexts = map[command.Role]string{
@@ -95,10 +97,28 @@ func commandsPage() string {
 				return ""
 			}
 			text := guardTexts[s.Cost.Class]
-			if s.Paging.Command != "" {
-				text[1] += "; `paginate` answers from " + s.Paging.Command
+			switch {
+			case s.Paging.By == command.NotPaged || s.Paging.By == command.ByOperands:
+			case s.Flags.Has(command.Write):
+				text[1] += "; `gradual` runs it in steps"
+			default:
+				text[1] += "; `paginate` answers it from steps"
+			}
+			if s.Cost.OnlyBigStrings {
+				text[0] += ", once the string is known to be big"
 			}
 			return fmt.Sprintf("%s | %s | %s", text[0], text[1], strings.ToUpper(s.Cost.Bound[:1])+s.Cost.Bound[1:])
+		}) +
+		section("Judged by how many keys, members or elements they name", "Rule", func(s *command.Spec) string {
+			switch {
+			case !s.TakesOperands():
+				return ""
+			case s.Flags.Has(command.Write):
+				return "`big_write`"
+			case s.Paging.By == command.ByOperands:
+				return "`big_read`; `paginate` answers it from steps"
+			}
+			return "`big_read`"
 		}) +
 		section("Judged by the data that they carry", "Rule", func(s *command.Spec) string {
 			return map[bool]string{true: "`big_value`"}[s.StoresValues()]

@@ -15,7 +15,7 @@ func (ev *Evaluation) advance() {
 		switch {
 		case it.verdict != nil:
 		case it.class() == command.Deletion:
-			ev.evaluateDeletion(it)
+			ev.evaluateDeletion(i)
 		default:
 			ev.evaluate(i)
 		}
@@ -64,6 +64,9 @@ func (ev *Evaluation) decideIfCertain(i int) bool {
 	var main *ref
 	it.cost, main = ev.costOf(it)
 	if it.cost.within(it.limit.limits) {
+		if it.spec.Cost.OnlyBigStrings {
+			ev.unmarkSmallStrings(it)
+		}
 		ev.pass(it)
 		return true
 	}
@@ -133,7 +136,7 @@ func (ev *Evaluation) wantEstimates(it *item) (waiting bool) {
 }
 
 func (ev *Evaluation) wantEstimate(e *command.Extent, class command.Class, i int32) bool {
-	if (e.IgnoresBytes && e.Type != command.AnyType) || class == command.Extension {
+	if (e.IgnoresBytes && e.Type != command.AnyType) || e.Type == command.String {
 		return ev.wantLength(i, e.Type)
 	}
 	waiting := ev.want(i, probeMemory)

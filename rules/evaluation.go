@@ -80,9 +80,9 @@ type item struct {
 
 // extras is the part of an item that few commands need. It is allocated on first use.
 type extras struct {
-	denial   *Finding // set if the command is on the denied list, and that rule's action is log
-	setCount Edit     // lowers its count to the limit
-	ranged   rangeProbe
+	logged []Finding // by the rules that screen applies, where their action is log
+	edit   Edit      // how it is rewritten if it is over the limit, where that depends on its arguments
+	ranged rangeProbe
 	retry
 }
 
@@ -167,7 +167,7 @@ func (ev *Evaluation) dropKeys() {
 // Outside MULTI a run may hold whole transactions, whose commands are judged
 // like any others, and a SELECT, which is taken to succeed.
 func (ev *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
-	if ev.policy.Watches(spec) && !ev.addItem(spec, args) {
+	if ev.policy.Watches(spec, args) && !ev.addItem(spec, args, len(args)) {
 		return false
 	}
 	switch spec.Role {
@@ -193,16 +193,16 @@ func (ev *Evaluation) keyAccess(spec *command.Spec) keyAccess {
 }
 
 // addItem adds a watched command. It returns false if the run must end before it.
-func (ev *Evaluation) addItem(spec *command.Spec, args [][]byte) bool {
+func (ev *Evaluation) addItem(spec *command.Spec, args [][]byte, argc int) bool {
 	if ev.runEnded || len(ev.refs) >= maxRefs && !ev.writes.queued {
 		return false
 	}
 	refs := int32(len(ev.refs))
-	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.judges[spec.ID], first: refs, end: refs, inMulti: ev.inMulti})
+	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.costRule(spec, args), first: refs, end: refs, inMulti: ev.inMulti})
 	it := &ev.items[len(ev.items)-1]
 	switch {
-	case ev.policy.denies[spec.ID] && ev.isOnDeniedList(spec, args) && ev.deny(it, args): // deny has decided it
-	case it.rule == nil || !demandOf(spec, &ev.judge.demand, args):
+	case ev.screen(it, args, argc, ev.policy.denies[spec.ID] && ev.isOnDeniedList(spec, args)):
+	case it.rule == nil || !ev.judge.hasDemand(spec, args, ev.now):
 		ev.pass(it)
 	case !ev.precheck(it, args):
 		ev.items, ev.refs = ev.items[:len(ev.items)-1], ev.refs[:refs]
@@ -214,20 +214,6 @@ func (ev *Evaluation) addItem(spec *command.Spec, args [][]byte) bool {
 func (ev *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
 	u := ev.keyAccess(spec)
 	return ev.judge.isDenied(ev.policy, &u, args)
-}
-
-// deny applies the denied list's action, and reports whether that decides the item.
-func (ev *Evaluation) deny(it *item, args [][]byte) bool {
-	f := Finding{Rule: config.RuleDenied}
-	if i := it.spec.FirstKey(args); i != 0 {
-		f.Key = ev.copies.copy(args[i])
-	}
-	if ev.policy.denied.action == config.Log {
-		it.ensureExtras().denial = &f
-		return false
-	}
-	ev.decide(it, &Verdict{Action: Refuse, Rule: f.Rule, Refusal: deniedText(it.spec), Findings: []Finding{f}})
-	return true
 }
 
 // precheck decides the item if its arguments and the exemptions are enough, and otherwise adds its
@@ -255,14 +241,17 @@ func (ev *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool 
 		ev.pass(it)
 		return true
 	}
-	if class == command.CursorStep || class == command.StreamTail {
-		it.ensureExtras().setCount = withCount(&ev.judge.demand, it.limit.elements)
+	switch {
+	case class == command.CursorStep || class == command.StreamTail:
+		it.ensureExtras().edit = withCount(&ev.judge.demand, it.limit.elements)
+	case class == command.Flush || it.spec.Cost.ByExpiry:
+		it.ensureExtras().edit = lazyEdit(it.spec, args)
 	}
 	switch {
+	case class == command.Flush, class == command.Deletion && (it.rule.action == config.Always && it.Deadline == 0 || keys > maxProbedKeys):
+		ev.decide(it, ev.madeLazy(it, nil))
 	case it.Measure == command.Fixed:
 		ev.judgeByArguments(it, args)
-	case class == command.Deletion && (it.rule.action == config.Always || keys > maxProbedKeys):
-		ev.decide(it, ev.unlinked(it, nil))
 	default:
 		return false
 	}
@@ -276,7 +265,9 @@ func (ev *Evaluation) addRefs(it *item, args [][]byte) bool {
 		return false
 	}
 	for _, key := range args[d.First : d.Last+1] {
-		ev.addRef(it, key, d.First != d.Last)
+		if !it.spec.Cost.OnlyBigStrings || ev.policy.marks.has(key, nil) {
+			ev.addRef(it, key, d.First != d.Last)
+		}
 	}
 	it.end = int32(len(ev.refs))
 	if len(d.Probe) > 0 {

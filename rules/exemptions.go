@@ -82,7 +82,7 @@ func (p *Policy) exempt(list []config.Exemption) error {
 
 // rulesNamed returns the rule with that name, or every rule if it is empty.
 func (p *Policy) rulesNamed(name string) []*rule {
-	all := []*rule{&p.keys, &p.bigRead, &p.bigDel, &p.bigValue, &p.bigWrite, &p.slow, &p.denied}
+	all := []*rule{p.keys, p.bigRead, p.bigDel, p.bigValue, p.bigWrite, p.slow, p.denied}
 	return slices.DeleteFunc(all, func(r *rule) bool { return name != "" && r.name != name })
 }
 

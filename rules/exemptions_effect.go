@@ -65,9 +65,15 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 	if !r.isOn() {
 		return nil, fmt.Sprintf("rule %s is off", r.name)
 	}
+	if r == p.slow && r.action == config.Log {
+		return nil, "rule slow only logs, which no exemption changes"
+	}
 	specs = e.commands
 	if specs == nil {
 		specs = command.All()
+	}
+	hasKey := func(spec *command.Spec) bool { // or a pattern, which stands for one in every rule but denied
+		return spec.TakesKeys() || r != p.denied && spec.Flags.Has(command.Read) && spec.Cost != nil
 	}
 	specs = slices.DeleteFunc(slices.Clone(specs), func(spec *command.Spec) bool { return !p.appliesTo(r, spec) })
 	switch {
@@ -75,8 +81,7 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 		return nil, fmt.Sprintf("rule %s lists no command", r.name)
 	case len(specs) == 0:
 		return nil, fmt.Sprintf("rule %s does not judge %s", r.name, e.Command)
-	case e.Key != "" && r == &p.denied && !slices.ContainsFunc(specs, (*command.Spec).TakesKeys):
-		// The other rules judge only commands with a key, or with a pattern that stands for one.
+	case e.Key != "" && !slices.ContainsFunc(specs, hasKey):
 		return nil, fmt.Sprintf("it names a key, and rule %s would apply it only to commands that take none", r.name)
 	}
 	return specs, ""
@@ -84,13 +89,23 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 
 // appliesTo reports whether r consults its exemptions about the command.
 func (p *Policy) appliesTo(r *rule, spec *command.Spec) bool {
-	return p.judges[spec.ID] == r || (r == &p.denied && p.denies[spec.ID]) || (r == &p.bigValue && spec.StoresValues())
+	switch {
+	case p.judges[spec.ID] == r:
+		return true
+	case r == p.denied:
+		return p.denies[spec.ID]
+	case r == p.bigValue:
+		return spec.StoresValues()
+	case r == p.slow:
+		return canRefuseAsSlow(spec)
+	}
+	return r == p.operandRule(spec) && spec.TakesOperands()
 }
 
 // whyNoHigher returns "" if e lifts r, or raises a limit that one of the commands is held to.
 func (r *rule) whyNoHigher(e *exemption, specs []*command.Spec) string {
 	hasByteLimit := func(spec *command.Spec) bool {
-		return r.name != config.RuleBigRead || (spec.Cost.Class != command.CostlyWork && spec.Cost.Class != command.StreamTail)
+		return r.name == config.RuleBigValue || spec.Cost != nil && !isJudgedByElements(spec) && spec.Cost.Class != command.StreamTail
 	}
 	switch {
 	case e.limits == noLimits:

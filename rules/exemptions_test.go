@@ -69,7 +69,7 @@ func TestIndexAgreesWithTryingEveryExemption(t *testing.T) {
 		for i := range list {
 			list[i] = randomExemption(random)
 		}
-		r := &policyWith(t, list...).bigRead
+		r := policyWith(t, list...).bigRead
 		for range 50 {
 			u, want := randomUse(random), r.limits
 			for _, e := range list {
@@ -97,7 +97,7 @@ func TestIndexAgreesWithTryingEveryExemption(t *testing.T) {
 
 // A matcher that backtracked would not finish.
 func TestManyStarsDoNotMultiplyTheWork(t *testing.T) {
-	r := &policyWith(t, config.Exemption{Key: strings.Repeat("*a", 30) + "*b"}).bigRead
+	r := policyWith(t, config.Exemption{Key: strings.Repeat("*a", 30) + "*b"}).bigRead
 	for ending, want := range map[string]bool{"a": false, "b": true} {
 		if a := r.allow(&keyAccess{key: []byte(strings.Repeat("a", 10_000) + ending), hasKey: true, client: &Client{}}); a.isUnlimited() != want {
 			t.Errorf("a key that ends in %s: %v", ending, a)
@@ -139,10 +139,10 @@ func TestIneffectiveExemptionsSayWhy(t *testing.T) {
 		{list: []e{{Rule: "big_del"}}, change: action(bigDel, config.Always)},
 		{list: []e{{Rule: "big_read"}}, change: action(bigRead, config.Off), want: "big_read is off"},
 		{list: []e{{Rule: "big_read"}}, change: action(bigRead, config.Log)},
-		{list: []e{{Command: "GET"}}, want: "no rule that is on judges GET"},
+		{list: []e{{Command: "HGET"}}, want: "no rule that is on judges HGET"},
 		{list: []e{{Command: "SET"}}},
 		{list: []e{{Rule: "big_read", Command: "KEYS"}}, want: "big_read does not judge KEYS"},
-		{list: []e{{Command: "XREAD"}}, want: "judges XREAD"},
+		{list: []e{{Command: "XLEN"}}, want: "judges XLEN"},
 		{list: []e{{Command: "XREAD"}}, change: action(bigRead, config.Paginate)},
 		{list: []e{{Command: "KEYS", Key: "cache:*"}}},
 		{list: []e{{Rule: "denied"}}, want: "denied lists no command"},
@@ -237,7 +237,7 @@ func BenchmarkExemptions(b *testing.B) {
 				list[i].Rule = config.RuleBigRead
 			}
 			b.Run(fmt.Sprintf("%s/%d/look-up", shape.name, n), func(b *testing.B) {
-				r := &policyWith(b, list...).bigRead
+				r := policyWith(b, list...).bigRead
 				b.ReportAllocs()
 				for b.Loop() {
 					r.allow(u)

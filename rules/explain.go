@@ -54,7 +54,7 @@ func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Ex
 	case spec.Flags.Has(command.Script):
 		e.because("commands inside scripts are not guarded; a big reply is logged")
 	}
-	if p.Watches(spec) {
+	if p.Watches(spec, args) {
 		r := j.Begin(c, nil, now)
 		r.Add(spec, args)
 		r.Run(send)
@@ -83,14 +83,14 @@ func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, 
 		e.Verdict = *v
 		e.Verdict.Findings = append([]Finding(nil), v.Findings...)
 	}
-	e.describeRule(&p.bigValue, j.valueAllowance(p, spec, args, c, now))
+	e.describeRule(p.bigValue, j.valueAllowance(p, spec, args, c, now))
 }
 
 func (e *Explanation) describe(ev *Evaluation, args [][]byte) {
 	it, p := &ev.items[0], ev.policy
 	if p.denies[it.spec.ID] {
 		u := ev.keyAccess(it.spec)
-		e.describeRule(&p.denied, p.denied.allowAll(&u, args, ev.judge.keysOf(it.spec, args)))
+		e.describeRule(p.denied, p.denied.allowAll(&u, args, ev.judge.keysOf(it.spec, args)))
 	}
 	if it.rule == nil || it.verdict.Rule == config.RuleDenied && it.verdict.Action == Refuse || !it.spec.Accepts(len(args)) {
 		return
@@ -101,8 +101,8 @@ func (e *Explanation) describe(ev *Evaluation, args [][]byte) {
 	}
 	e.describeRule(it.rule, it.limit)
 	e.because("its cost is %s", it.spec.Cost.Bound)
-	if it.class() == command.CostlyWork {
-		e.because("a trim or a search is logged, never refused")
+	if it.class() == command.Search {
+		e.because("this search may end early, so it is logged and never refused")
 	}
 	if len(ev.keys) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isUnlimited() {
 		e.because("its arguments keep it within the limit, so no probe is needed")
@@ -186,6 +186,8 @@ func outcomeText(v *Verdict) string {
 		text = "run in small steps"
 	case v.Action == Rewrite && v.Renamed:
 		text = "sent as " + unlink.Name
+	case v.Action == Rewrite && v.Rule == config.RuleBigDel:
+		text = "sent with ASYNC"
 	case v.Action == Rewrite:
 		text = "sent with its COUNT set to the limit"
 	case len(v.Findings) > 0:

@@ -118,6 +118,12 @@ func (f *facts) stored() int64 {
 
 // cost bounds what a command takes from a key of size s and type t.
 func cost(e *command.Extent, t command.Type, s size) size {
+	switch {
+	case e.Measure == command.ByteSpan && s.lowBytes == s.highBytes:
+		return size{lowBytes: e.SpanOf(s.lowBytes), highBytes: e.SpanOf(s.lowBytes)}
+	case e.Measure == command.ByteSpan:
+		return size{highBytes: min(s.highBytes, e.Cap)}
+	}
 	if e.MayExceedLength {
 		s.low, s.high = 0, unbounded
 	}

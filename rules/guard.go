@@ -2,6 +2,7 @@ package rules
 
 import (
 	"hash/maphash"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -23,6 +24,7 @@ const (
 // Guard is the state that all event loops share. It is safe for concurrent use.
 type Guard struct {
 	policy    atomic.Pointer[Policy]
+	replacing sync.Mutex // held by whoever replaces policy
 	epoch     time.Time
 	oversized oversizedReads
 
@@ -40,7 +42,24 @@ func NewGuard(p *Policy) *Guard {
 }
 
 // SetPolicy puts p in force. Evaluations under way finish under their own policy.
-func (g *Guard) SetPolicy(p *Policy) { g.policy.Store(p) }
+func (g *Guard) SetPolicy(p *Policy) {
+	g.replacing.Lock()
+	defer g.replacing.Unlock()
+	g.policy.Store(p.with(g.Policy().learned))
+}
+
+// SetLazyExpire says whether Redis frees expired keys in the background. EXPIRE is then left as it is.
+func (g *Guard) SetLazyExpire(on bool) { g.learn(func(l *learned) { l.lazyExpire = on }) }
+
+// learn replaces the policy by one that knows more.
+func (g *Guard) learn(change func(*learned)) {
+	g.replacing.Lock()
+	defer g.replacing.Unlock()
+	p := g.Policy()
+	l := p.learned
+	change(&l)
+	g.policy.Store(p.with(l))
+}
 
 // Policy returns the policy in force.
 func (g *Guard) Policy() *Policy { return g.policy.Load() }

@@ -25,6 +25,7 @@ func describe(findings []rules.Finding) string {
 // deliver runs a command and inspects its reply as the proxy does.
 func (s *stage) deliver(line string) string {
 	args, scanner := words(line), resp.ReplyScanner{}
+	scanner.ReadIntegers = command.Lookup(args).Flags.Has(command.ReplyIsLength)
 	scanner.Big.StringBytes, scanner.Big.Elements, scanner.Big.TotalBytes = s.guard.Policy().BigReply()
 	if scanner.Scan(s.do(line).Raw, 1); !scanner.Notable {
 		return ""
@@ -107,6 +108,7 @@ func TestUnderestimateOfACompressedList(t *testing.T) {
 func TestBigValues(t *testing.T) {
 	cfg := testConfig(exempt(config.Exemption{Rule: "big_value", Key: "blob:*", MaxBytes: 200_000}))
 	cfg.Rules.BigValue = config.Rule{Action: config.Block, MaxBytes: 100_000}
+	cfg.Rules.BigWrite.Action = config.Off
 	policy, client, now := compile(t, cfg), &rules.Client{}, time.Now()
 	judge := rules.NewGuard(policy).NewJudge()
 	for line, want := range map[string]string{
@@ -135,8 +137,8 @@ func TestBigValues(t *testing.T) {
 		if v := judge.InspectRequest(spec, head, size, int64(len(args)), client, now); v.Action != whole.Action {
 			t.Errorf("%.40s: %v from its head, %v from the whole", line, v.Action, whole.Action)
 		}
-		if limit, blocks := judge.ValueLimit(spec, head, client, now); whole.Action == rules.Refuse && (!blocks || size <= limit) {
-			t.Errorf("%.40s: refused, but ValueLimit says %d, %v", line, limit, blocks)
+		if refusal, _ := judge.InspectHead(spec, head, size, int64(len(args)), client, now); (refusal != nil) != (whole.Action == rules.Refuse) {
+			t.Errorf("%.40s: %v, but InspectHead says %v", line, whole.Action, refusal)
 		}
 	}
 }
@@ -146,5 +148,6 @@ func TestPaddingIsAWriteToo(t *testing.T) {
 	s.expect("pass SETRANGE k 500000000 x")
 	s.configure(func(c *config.Config) { c.Rules.BigValue.Action = config.Block })
 	s.do("SETRANGE long 2000000 x")
-	s.expect("refuse SETRANGE k 500000000 x", "refuse SETBIT k 4000000000 1", "pass SETBIT k 8000000 1", "pass SETRANGE long 2500000 x")
+	s.expect("refuse SETRANGE k 500000000 x", "refuse SETBIT k 4000000000 1", "pass SETBIT k 8000000 1", "pass SETRANGE long 2500000 x",
+		"refuse BITFIELD k GET u8 0 SET u8 #400000000 1", "refuse BITFIELD k INCRBY i5 4000000000 1", "pass BITFIELD k GET u8 #400000000 SET u8 #9 1")
 }

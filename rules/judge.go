@@ -75,6 +75,9 @@ func (j *Judge) cachedFacts(id keyID, now tick) *facts {
 // sent with its EXEC.
 func (j *Judge) Wrote(spec *command.Spec, args [][]byte, db int, now time.Time) {
 	at := j.guard.tick(now)
+	if spec.Cost != nil && spec.Cost.Class == command.Extension {
+		j.noteExtension(spec, args, db, now)
+	}
 	switch {
 	case spec.Flags.Has(command.SingleKey|command.Stores) && len(args) > 1:
 		j.wroteKey(idOf(args[1], db), at)
@@ -122,14 +125,17 @@ func reuse[T any](s []T) []T {
 // commands inside MULTI.
 func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Time) bool {
 	p := j.guard.Policy()
-	if len(args) > WideArgs {
-		return !p.Watches(spec)
+	if len(args) > WideArgs || int64(len(args)) > p.maxOperands {
+		return !p.Watches(spec, args)
+	}
+	if j.judgeSlow(p, spec, args, c, now) != nil {
+		return false
 	}
 	if p.denies[spec.ID] && j.isDenied(p, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args) {
 		return false
 	}
-	r, d := p.judges[spec.ID], &j.demand
-	if r == nil || !demandOf(spec, d, args) {
+	r, d := p.costRule(spec, args), &j.demand
+	if r == nil || !j.hasDemand(spec, args, now) {
 		return true
 	}
 	if !j.guard.oversized.mayHaveReplies() || j.oversizedReply(spec, args, c.DB, j.guard.tick(now)) == nil {
@@ -144,12 +150,22 @@ func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 	return a.isUnlimited()
 }
 
-// demandOf is Spec.Demand, except that a command that is only logged is judged by its elements
-// alone.
+// hasDemand fills j.demand, and reports whether there is anything to judge now.
+func (j *Judge) hasDemand(spec *command.Spec, args [][]byte, now time.Time) bool {
+	return demandOf(spec, &j.demand, args) && (j.demand.Deadline == 0 || j.demand.Deadline+clockMargin <= now.UnixMilli())
+}
+
+// demandOf is Spec.Demand, except that a trim or a search of a collection is judged by its elements alone.
 func demandOf(spec *command.Spec, d *command.Demand, args [][]byte) bool {
-	ok := spec.Demand(d, args)
-	d.IgnoresBytes = d.IgnoresBytes || (ok && (spec.Cost.Class == command.CostlyWork || spec.Cost.Class == command.CostlyWrite))
-	return ok
+	if !spec.Demand(d, args) {
+		return false
+	}
+	d.IgnoresBytes = d.IgnoresBytes || isJudgedByElements(spec)
+	return true
+}
+
+func isJudgedByElements(spec *command.Spec) bool {
+	return spec.Type != command.String && (spec.Cost.Class == command.Search || spec.Cost.Class == command.CostlyWrite)
 }
 
 func (j *Judge) isDenied(p *Policy, u *keyAccess, args [][]byte) bool {
@@ -173,7 +189,7 @@ func (j *Judge) allowDemand(r *rule, u *keyAccess, args [][]byte) allowance {
 // argumentsClear reports whether a command is within l whatever its keys hold.
 func argumentsClear(class command.Class, e *command.Extent, l limits) bool {
 	switch {
-	case class == command.Extension:
+	case class == command.Extension || e.Measure == command.ByteSpan:
 		return e.Cap <= l.bytes
 	case e.Cap > l.elements || e.Sorts || e.LoadsSets:
 		return false
@@ -184,7 +200,7 @@ func argumentsClear(class command.Class, e *command.Extent, l limits) bool {
 // cacheClears reports whether the keys of j.demand were small a moment ago.
 func (j *Judge) cacheClears(r *rule, class command.Class, args [][]byte, db int, now time.Time) bool {
 	d := &j.demand
-	if d.First == 0 || d.Measure == command.Fixed || class == command.Extension || r.action == config.Always {
+	if d.First == 0 || d.Measure == command.Fixed || d.Measure == command.Product || class == command.Extension || r.action == config.Always {
 		return false
 	}
 	var total size

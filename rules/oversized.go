@@ -141,7 +141,8 @@ func mix(sum, next uint64) uint64 { return sum*0x9e3779b97f4a7c15 + next }
 
 // isRepeatable reports whether the same request would give the same reply again.
 func isRepeatable(spec *command.Spec, d *command.Demand) bool {
-	return spec.Cost.Class == command.CostlyRead && spec.Flags.Has(command.Read) && d.First != 0 && d.First == d.Last
+	return spec.Cost.Class == command.CostlyRead && spec.Flags.Has(command.Read) && spec.Type != command.String &&
+		d.First != 0 && d.First == d.Last
 }
 
 // oversizedReply returns the note on the last reply to j.demand, if there is one.

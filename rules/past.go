@@ -48,16 +48,19 @@ func (p *Policy) Refuses(past *Past, now time.Time) bool {
 		return true // a later version's rule or command, which nothing here can clear
 	}
 	r, spec := rules[0], specs[0]
-	if !p.appliesTo(r, spec) || (r.action != config.Block && r.action != config.Paginate) {
+	if !p.appliesTo(r, spec) || r == p.bigDel || r.action == config.Log || r.action == config.Off {
 		return false
 	}
-	if r == &p.bigRead && spec.Cost.Class != command.CostlyRead {
+	if r == p.bigRead && spec.Cost != nil && spec.Cost.Class != command.CostlyRead && !spec.TakesOperands() {
 		return false // it is logged, or its count is lowered
 	}
 	a := p.allowPast(r, spec, past.Scope, now)
 	isWithin := r.limits != (limits{}) && past.Cost.Elements <= a.elements && past.Cost.Bytes <= a.bytes
 	if a.isUnlimited() || isWithin {
 		return false
+	}
+	if r.action == config.Gradual {
+		return spec.Paging.By == command.NotPaged || past.Cost.Unpageable
 	}
 	return r.action == config.Block || !p.paginates(spec, past)
 }
@@ -72,7 +75,7 @@ func (p *Policy) allowPast(r *rule, spec *command.Spec, s config.Exemption, now 
 	// A hit names one key. A command's other keys must be exempt too, except in a
 	// read, where a key that is wholly exempt counts as empty.
 	a := allow()
-	if spec.Flags.Has(command.SingleKey) || r == &p.keys || (r == &p.bigRead && a.isUnlimited()) {
+	if spec.Flags.Has(command.SingleKey) || r == p.keys || (r == p.bigRead && a.isUnlimited()) {
 		return a
 	}
 	s.Key = ""

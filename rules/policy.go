@@ -33,21 +33,43 @@ type rule struct {
 
 func (r *rule) isOn() bool { return r.action != config.Off }
 
-// Policy is a compiled configuration. It never changes.
+// Policy is a compiled configuration, with what the Guard has learned about keys and the server. It
+// never changes: the Guard replaces it. So whoever holds one gets the same answer from Watches each time.
 type Policy struct {
-	watched [command.MaxID]bool
-	denies  [command.MaxID]bool
-	judges  [command.MaxID]*rule // the rule that judges its cost, if that is on
+	watching [command.MaxID]watching
+	denies   [command.MaxID]bool
+	judges   [command.MaxID]*rule // the rule that judges its cost, if that is on
 
-	keys, bigRead, bigDel, bigValue, bigWrite, slow, denied rule
+	keys, bigRead, bigDel, bigValue, bigWrite, slow, denied *rule
 	exemptions                                              []*exemption
 
 	observe         bool
 	big             limits // bytes is for a string
 	bigRequestBytes int
-	pageBytes       int64
-	unlinkDenied    bool
+	// No rule objects to a request with fewer operands, or to a shorter string.
+	maxOperands, maxStringBytes int64
+	pageBytes                   int64
+	unlinkDenied                bool
+
+	learned
 }
+
+// learned is the part of a Policy that outlasts a reload.
+type learned struct {
+	marks markList
+	// lazyExpire means that Redis frees expired keys in the background.
+	lazyExpire bool
+}
+
+// watching says which requests of a command are judged before they run.
+type watching uint8
+
+const (
+	never watching = iota
+	// sometimes depends on the arguments, or on a mark on the key.
+	sometimes
+	always
+)
 
 // Compile checks the commands that cfg names against the table, and prepares its rules.
 func Compile(cfg *config.Config) (*Policy, error) {
@@ -60,11 +82,18 @@ func Compile(cfg *config.Config) (*Policy, error) {
 		bigRead:   newRule(config.RuleBigRead, r.BigRead, noLimits),
 		bigValue:  newRule(config.RuleBigValue, r.BigValue, noLimits),
 		bigWrite:  newRule(config.RuleBigWrite, r.BigWrite, noLimits),
-		slow:      rule{name: config.RuleSlow, action: r.Slow.Action},
-		denied:    rule{name: config.RuleDenied, action: r.Denied.Action},
+		slow:      &rule{name: config.RuleSlow, action: r.Slow.Action},
+		denied:    &rule{name: config.RuleDenied, action: r.Denied.Action},
 	}
 	p.bigDel = newRule(config.RuleBigDel, r.BigDel, p.big)
-	p.bigRequestBytes = int(min(p.big.bytes, p.bigValue.limits.bytes, multiply(p.big.elements, int64(minArgumentBytes))))
+	p.maxOperands, p.maxStringBytes = unbounded, unbounded
+	for _, r := range []*rule{p.bigRead, p.bigWrite} {
+		if r.isOn() {
+			p.maxOperands, p.maxStringBytes = min(p.maxOperands, r.limits.elements), min(p.maxStringBytes, r.limits.bytes)
+		}
+	}
+	p.bigRequestBytes = int(min(p.big.bytes, p.bigValue.limits.bytes, p.maxStringBytes,
+		multiply(min(p.big.elements, p.maxOperands), int64(minArgumentBytes))))
 	if err := p.deny(r.Denied.Commands); err != nil {
 		return nil, err
 	}
@@ -73,13 +102,39 @@ func Compile(cfg *config.Config) (*Policy, error) {
 	}
 	for _, spec := range command.All() {
 		p.judges[spec.ID] = p.ruleFor(spec.Cost)
-		p.watched[spec.ID] = p.denies[spec.ID] || p.judges[spec.ID] != nil
 	}
-	return p, nil
+	return p.with(learned{}), nil
 }
 
-func newRule(name string, cfg config.Rule, fallback limits) rule {
-	return rule{name: name, action: cfg.Action, limits: limitsOr(cfg.MaxElements, cfg.MaxBytes, fallback)}
+// with returns a copy of the policy that knows l.
+func (p *Policy) with(l learned) *Policy {
+	next := *p
+	next.learned = l
+	for _, spec := range command.All() {
+		next.watching[spec.ID] = next.watchingOf(spec)
+	}
+	for _, m := range l.marks.entries {
+		if m.slow != nil {
+			next.watching[m.slow.ID] = max(next.watching[m.slow.ID], sometimes)
+		}
+	}
+	return &next
+}
+
+func (p *Policy) watchingOf(spec *command.Spec) watching {
+	switch cost := spec.Cost; {
+	case p.denies[spec.ID]:
+		return always
+	case p.judges[spec.ID] == nil, cost.ByExpiry && p.lazyExpire, cost.OnlyBigStrings && len(p.marks.entries) == 0:
+		return never
+	case cost.OnlyBigStrings || cost.Applies != nil:
+		return sometimes
+	}
+	return always
+}
+
+func newRule(name string, cfg config.Rule, fallback limits) *rule {
+	return &rule{name: name, action: cfg.Action, limits: limitsOr(cfg.MaxElements, cfg.MaxBytes, fallback)}
 }
 
 func limitsOr(elements int64, bytes config.Size, l limits) limits {
@@ -112,19 +167,19 @@ func (p *Policy) ruleFor(cost *command.Cost) *rule {
 	if cost == nil {
 		return nil
 	}
-	r, on := &p.bigRead, true
+	r, on := p.bigRead, true
 	switch cost.Class {
 	case command.Keyspace:
-		r = &p.keys
-	case command.Deletion:
-		r = &p.bigDel
+		r = p.keys
+	case command.Deletion, command.Flush:
+		r = p.bigDel
 	case command.Extension:
-		r, on = &p.bigValue, p.bigValue.action == config.Block
+		r, on = p.bigValue, p.bigValue.action == config.Block
 	case command.CostlyWrite:
-		r = &p.bigWrite
+		r = p.bigWrite
 	case command.StreamTail:
 		on = r.action == config.Paginate
-	case command.CostlyRead, command.CostlyWork, command.CursorStep:
+	case command.CostlyRead, command.Search, command.CursorStep:
 	}
 	if !on || !r.isOn() {
 		return nil
@@ -132,8 +187,34 @@ func (p *Policy) ruleFor(cost *command.Cost) *rule {
 	return r
 }
 
-// Watches reports whether a rule may act on the command before it runs.
-func (p *Policy) Watches(spec *command.Spec) bool { return p.watched[uint(spec.ID)%command.MaxID] }
+// Watches reports whether a rule may act on the request before it runs. args may be only its first words.
+func (p *Policy) Watches(spec *command.Spec, args [][]byte) bool {
+	return p.watching[uint(spec.ID)%command.MaxID] != never && p.watchesRequest(spec, args)
+}
+
+func (p *Policy) watchesRequest(spec *command.Spec, args [][]byte) bool {
+	return p.watching[spec.ID] == always || p.costRule(spec, args) != nil || p.marks.mayHaveSlow(spec, args)
+}
+
+// costRule returns the rule that judges the request's cost, or nil if none does.
+func (p *Policy) costRule(spec *command.Spec, args [][]byte) *rule {
+	if r := p.judges[spec.ID]; r != nil && p.mayCost(spec, args) {
+		return r
+	}
+	return nil
+}
+
+// mayCost reports whether a request of a command that has a Cost is one of those that are judged by it.
+func (p *Policy) mayCost(spec *command.Spec, args [][]byte) bool {
+	switch cost := spec.Cost; {
+	case cost.OnlyBigStrings:
+		return p.marks.hasBigString(spec, args)
+	case cost.ByExpiry && p.lazyExpire:
+		return false
+	default:
+		return cost.Applies == nil || cost.Applies(args)
+	}
+}
 
 // BigRequestBytes is the size above which a request goes to Judge.InspectRequest.
 func (p *Policy) BigRequestBytes() int { return p.bigRequestBytes }

@@ -28,7 +28,7 @@ func TestActions(t *testing.T) {
 	s.configure(all(config.Log, config.Log, config.Log))
 	s.expect("log KEYS *", "log HGETALL hb", "log DEL hb", "pass DEL ht", "log SCAN 0 COUNT 999")
 	s.configure(all(config.Off, config.Off, config.Off))
-	s.expect("pass KEYS *", "pass HGETALL hb", "pass DEL hb", "pass LTRIM lb 0 0")
+	s.expect("pass KEYS *", "pass HGETALL hb", "pass DEL hb", "pass LRANGE lb 0 -1")
 	s.configure(all(config.Paginate, config.Paginate, config.Always))
 	s.expect("pass HGETALL h", "refuse SUNION sb", "rewrite DEL ht")
 	s.expectProbes("DEL hb")
@@ -62,15 +62,15 @@ func TestDeniedCommands(t *testing.T) {
 	}
 	s := newStage(t, deny(config.Block))
 	s.fillAll()
-	s.expect("refuse flushall async", "refuse CONFIG GET x", "refuse CLIENT KILL ID 1", "pass CLIENT LIST", "pass FLUSHDB",
+	s.expect("refuse flushall async", "refuse CONFIG GET x", "refuse CLIENT KILL ID 1", "pass CLIENT LIST", "pass FLUSHDB SYNC",
 		"refuse HGETALL ht", "pass HGETALL", "pass UNLINK h1", "refuse UNLINK h1 ht", "log DEL hb")
 	if v := s.evaluate("HGETALL h1"); v.Rule != "big_read" {
 		t.Errorf("exempt from the list, but big: %+v", v)
 	}
 	s.configure(deny(config.Log))
-	s.expect("log FLUSHALL", "log HGETALL ht", "refuse HGETALL hb", "rewrite DEL hb")
+	s.expect("log FLUSHALL SYNC", "log HGETALL ht", "refuse HGETALL hb", "rewrite DEL hb")
 	s.configure(deny(config.Off))
-	s.expect("pass FLUSHALL")
+	s.expect("pass FLUSHALL SYNC")
 }
 
 func TestCompileNamesWhatItDoesNotKnow(t *testing.T) {
@@ -147,7 +147,7 @@ func TestKeyGlobsMatchAsInRedis(t *testing.T) {
 func TestPlainCommandsAreNotWatched(t *testing.T) {
 	policy := compile(t, testConfig(manyExemptions))
 	for _, name := range []string{"GET", "SET", "MGET", "INCR", "HGET", "HSET", "LPUSH", "XADD", "XREAD", "EXPIRE", "EVALSHA", "UNLINK"} {
-		if policy.Watches(command.Lookup(words(name))) {
+		if policy.Watches(command.Lookup(words(name)), words(name)) {
 			t.Errorf("%s is watched", name)
 		}
 	}
@@ -162,7 +162,8 @@ func TestExplain(t *testing.T) {
 		"LRANGE lb 0 -1":       {"refused", "exemption 1 raises the limit to 500 elements or 1048576 bytes: nightly export"},
 		"ZRANGEBYSCORE zb 1 5": {"passed", "5 elements were counted"},
 		"DEL zb none":          {"sent as UNLINK", "key 2: missing"},
-		"LTRIM l1 1 0":         {"passed, and logged", "never refused"},
+		"LTRIM l1 1 0":         {"passed, and logged", "rule big_write"},
+		"LPOS l1 x":            {"passed, and logged", "never refused"},
 		"SET k x*20000":        {"passed, and logged", "rule big_value"},
 		"KEYS *":               {"refused", "rule keys"},
 		"LPOP lb":              {"passed", "cheap"},

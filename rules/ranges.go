@@ -21,9 +21,11 @@ const (
 // rangeProbe counts the elements in a range. It uses a command such as ZCOUNT if there is one, and
 // otherwise reads the range in steps, until that ends or passes a limit.
 type rangeProbe struct {
-	head, tail [][]byte // the request, before and after a step's count
-	start      int      // where head has the start of what is left to read
-	hash       uint64   // of the request as it first was
+	head, tail [][]byte                         // the request, before and after a step's count
+	keyAt      int                              // where head has the key, or 0 if it has none
+	readReply  func(resp.Value, [][]byte) int64 // see Demand.ReadProbe
+	start      int                              // where head has the start of what is left to read
+	hash       uint64                           // of the request as it first was
 	state      rangeState
 
 	elements, bytes int64 // so far
@@ -49,8 +51,10 @@ func (it *item) hasRange() bool { return it.extras != nil && it.ranged.head != n
 
 func (p *rangeProbe) prepare(d *command.Demand, copies *arena) {
 	words := slices.Concat(d.Probe, d.ProbeTail)
-	p.hash = hashWords(0, words[2:])
-	words[1] = nil // the key, which appendTo fills in
+	if d.ProbeKey != 0 {
+		words[d.ProbeKey] = nil // appendTo fills it in
+	}
+	p.hash, p.keyAt, p.readReply = hashWords(0, words), d.ProbeKey, d.ReadProbe
 	for i, word := range words {
 		words[i] = copies.copy(word)
 	}
@@ -58,7 +62,9 @@ func (p *rangeProbe) prepare(d *command.Demand, copies *arena) {
 }
 
 func (p *rangeProbe) appendTo(dst, key []byte) []byte {
-	p.head[1] = key
+	if p.keyAt != 0 {
+		p.head[p.keyAt] = key
+	}
 	if p.step == 0 {
 		return resp.AppendCommand(dst, p.head...)
 	}
@@ -107,6 +113,9 @@ func (ev *Evaluation) planStep(it *item, keyPos int32) bool {
 		}
 	}
 	step := min(elements, max(bytes/max(p.average, 1), 1), it.maxSteppedElements()-p.elements)
+	if it.Restarts && !isFirst {
+		step = min(stepGrowth*p.step, it.maxSteppedElements())
+	}
 	expected := multiply(step, max(p.average, 1))
 	isCostly := !isFirst || expected > maxStepBytes
 	if isCostly && !ev.maySendCostly(it, max(expected, maxStepBytes/2)) {
@@ -128,6 +137,10 @@ func (ev *Evaluation) answerRange(it *item, a *Answer) {
 	case kind == ':':
 		p.elements, _ = resp.ParseInt(line)
 		p.state, p.ended = rangeKnown, true
+	case kind == '*' && p.readReply != nil:
+		reply, _ := resp.ParseValue(a.Reply)
+		p.elements = p.readReply(reply, p.tail)
+		p.state, p.ended = rangeKnown, true
 	default:
 		p.state = rangeFailed
 		ev.probeFailed(&ev.keys[ev.refs[it.first].keyPos], probeRange, it.Type, a)
@@ -144,6 +157,10 @@ func (it *item) answerStep(a *Answer) {
 		return
 	}
 	items, matches, last := it.ReadStep(a.Reply)
+	if it.Restarts {
+		p.elements, p.ended = items, items < p.step || items >= it.maxSteppedElements()
+		return
+	}
 	p.read += items
 	p.elements += matches
 	p.bytes += int64(len(a.Reply))

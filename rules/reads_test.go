@@ -56,8 +56,8 @@ func TestTrimsAndSearchesAreOnlyLogged(t *testing.T) {
 		"log LTRIM lb 0 9", "pass LTRIM lb 0 799", "log LTRIM lb 1 0", "log LREM lb 0 x", "pass LREM l 0 x", "log LINSERT lb BEFORE x y",
 		"log LPOS lb x", "pass LPOS lb x MAXLEN 50", "log ZREMRANGEBYRANK zb 0 -2", "pass ZREMRANGEBYSCORE zb 0 200",
 		"log ZREMRANGEBYSCORE zb 0 201", "log ZREMRANGEBYLEX zb - +", "log XTRIM xb MAXLEN 0", "log XTRIM xb MAXLEN = 799",
-		"pass XTRIM xb MAXLEN 800", "pass XTRIM xb MAXLEN ~ 0", "log GEOSEARCH zb FROMLONLAT 0 0 BYRADIUS 1 km",
-		"pass GEOSEARCH zb FROMLONLAT 0 0 BYRADIUS 1 km COUNT 5 ANY", "log MEMORY USAGE hb SAMPLES 0", "pass MEMORY USAGE hb",
+		"pass XTRIM xb MAXLEN 800", "pass XTRIM xb MAXLEN ~ 0",
+		"refuse MEMORY USAGE hb SAMPLES 0", "pass MEMORY USAGE hb",
 		"pass XREAD STREAMS xb 0",
 	)
 }
@@ -98,7 +98,7 @@ func TestPendingEntries(t *testing.T) {
 	s := newStage(t)
 	s.fill("x", 1000)
 	s.do("XGROUP CREATE x g 0", "XREADGROUP GROUP g few COUNT 5 STREAMS x >", "XREADGROUP GROUP g many STREAMS x >", "XTRIM x MAXLEN 0")
-	s.expect("refuse XPENDING x g - + 999", "pass XPENDING x g - + 999 few", "pass XPENDING x g IDLE 999999 - + 999", "pass XPENDING x g")
+	s.expect("refuse XPENDING x g - + 999", "pass XPENDING x g - + 999 few", "pass XPENDING x g IDLE 999999 - + 999 many", "pass XPENDING x g")
 }
 
 func TestProbesAreFewAndCheap(t *testing.T) {

@@ -18,7 +18,7 @@ type reportedReads [256]struct {
 }
 
 func (t *reportedReads) add(spec *command.Spec, f *Finding) {
-	if f.Rule != config.RuleBigRead || spec.Cost.Class != command.CostlyRead {
+	if f.Rule != config.RuleBigRead || spec.Cost == nil || spec.Cost.Class != command.CostlyRead {
 		return
 	}
 	id := idOf(f.Key, spec.ID)
@@ -47,6 +47,7 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 	if !p.bigRead.isOn() || reply.Type == '-' || !spec.Accepts(len(args)) {
 		return nil
 	}
+	j.noteStringsIn(spec, args, reply, c.DB, now)
 	switch {
 	case reply.Type == ':':
 		j.inspectLength(p, spec, args, reply.Integer)
@@ -57,7 +58,7 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 		}
 	case spec.Flags.Has(command.ReplyPerKey):
 		for _, part := range reply.Parts {
-			if isString(part.Type) && part.Bytes > p.big.bytes && part.Index+1 < len(args) {
+			if isString(part.Type) && part.Bytes > p.big.bytes && part.Index+1 < len(args) && !j.reported.take(spec, args[part.Index+1]) {
 				j.found(spec, args[part.Index+1], Finding{Bytes: part.Bytes})
 			}
 		}
@@ -151,7 +152,7 @@ func (j *Judge) inspectKeyed(p *Policy, spec *command.Spec, args [][]byte, reply
 // noteOversized remembers the reply to j.demand, unless the client is allowed that much.
 func (j *Judge) noteOversized(spec *command.Spec, args [][]byte, elements, bytes int64, c *Client, now time.Time) {
 	g, d, at := j.guard, &j.demand, j.guard.tick(now)
-	if bytes <= j.allowDemand(&g.Policy().bigRead, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
+	if bytes <= j.allowDemand(g.Policy().bigRead, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args).bytes {
 		return
 	}
 	read := &oversizedRead{

@@ -7,14 +7,26 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 )
 
-// ValueLimit reports whether InspectRequest could refuse the request, and above what size.
-func (j *Judge) ValueLimit(spec *command.Spec, args [][]byte, c *Client, now time.Time) (maxBytes int64, blocks bool) {
+// InspectHead judges a request that has begun to arrive, by its first words and the size that it has
+// declared so far. If it returns no refusal, mayAct says whether a rule may yet stop the request.
+func (j *Judge) InspectHead(spec *command.Spec, head [][]byte, size, argc int64, c *Client, now time.Time) (refusal *Verdict, mayAct bool) {
 	p := j.guard.Policy()
-	if p.bigValue.action != config.Block || p.observe || !spec.StoresValues() {
-		return unbounded, false
+	if p.observe {
+		return nil, false
 	}
-	maxBytes = j.valueAllowance(p, spec, args, c, now).bytes
-	return maxBytes, maxBytes != unbounded
+	v := j.judgeOperands(p, spec, head, int(argc), c, now)
+	mayAct = v != nil && v.Action != Pass
+	if !mayAct && p.bigValue.action == config.Block && spec.StoresValues() {
+		limit := j.valueAllowance(p, spec, head, c, now).bytes
+		mayAct = limit != unbounded
+		if size > limit {
+			v = j.inspectValues(p, spec, head, size, argc, c, now)
+		}
+	}
+	if v != nil && v.Action == Refuse {
+		return v, true
+	}
+	return nil, mayAct
 }
 
 func (j *Judge) valueAllowance(p *Policy, spec *command.Spec, args [][]byte, c *Client, now time.Time) allowance {
@@ -24,12 +36,27 @@ func (j *Judge) valueAllowance(p *Policy, spec *command.Spec, args [][]byte, c *
 	return p.bigValue.allowAll(&keyAccess{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args))
 }
 
-// InspectRequest applies big_value to a request of argc words that takes size
-// bytes on the wire, as far as it has declared. args may be only its first few
-// words. The verdict, Pass or Refuse, is valid until the next call and aliases args.
+// InspectRequest applies big_value and the limit on operands to a request of argc words that takes
+// size bytes on the wire. args may be only its first few words. The verdict is valid until the next
+// call and aliases args.
 func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int64, c *Client, now time.Time) *Verdict {
 	p := j.guard.Policy()
-	if !p.bigValue.isOn() || !spec.StoresValues() || !spec.Accepts(int(argc)) {
+	v := j.inspectValues(p, spec, args, size, argc, c, now)
+	if v.Action != Pass || p.watching[spec.ID] == always { // an Evaluation has counted its operands
+		return v
+	}
+	wide := j.judgeOperands(p, spec, args, int(argc), c, now)
+	if wide == nil {
+		return v
+	}
+	if wide.Action == Pass {
+		wide.Findings = append(wide.Findings, v.Findings...)
+	}
+	return wide
+}
+
+func (j *Judge) inspectValues(p *Policy, spec *command.Spec, args [][]byte, size, argc int64, c *Client, now time.Time) *Verdict {
+	if !spec.StoresValues() || !spec.Accepts(int(argc)) {
 		return passed
 	}
 	j.payloads, j.findings = spec.AppendPayloads(reuse(j.payloads), args, int(argc)), reuse(j.findings)
@@ -45,9 +72,15 @@ func (j *Judge) InspectRequest(spec *command.Spec, args [][]byte, size, argc int
 		if f.Bytes >= largest.Bytes {
 			largest = f
 		}
+		if spec.Type == command.String {
+			j.noteString(f.Key, f.Bytes, c.DB, now)
+		}
 		if isBig {
 			j.findings = append(j.findings, f)
 		}
+	}
+	if !p.bigValue.isOn() {
+		return passed
 	}
 	if last := j.payloads[len(j.payloads)-1].Last; last < len(args) && unseen == 0 {
 		total -= bulkBytes(int64(len(args[last]))) - int64(len(args[last])) // a lone value counts as its length

@@ -77,7 +77,7 @@ func TestTrialsTakeSmallSteps(t *testing.T) {
 	for _, c := range []string{
 		"refuse XRANGE fat 5 8900", "pass XRANGE fat 5 4000", "refuse XREVRANGE fat 8900 5", "pass XRANGE x 1 10000", "refuse XRANGE x 1 10001",
 		"pass XREVRANGE x 20000 10001", "refuse XREVRANGE x 20000 10000", "refuse XPENDING x g - + 99999", "pass XPENDING x g 20001 + 99999",
-		"refuse XPENDING x g IDLE 0 - + 99999 c", "pass XPENDING x g IDLE 9999999 - + 99999",
+		"refuse XPENDING x g IDLE 0 - + 99999 c", "pass XPENDING x g IDLE 9999999 - + 99999 c",
 	} {
 		if s.expect(c); s.longestReply > 600<<10 || s.replyBytes > 17<<20 || s.rounds > 45 || strings.Contains(fmt.Sprint(s.probes), "IDLE") {
 			t.Errorf("%s: %d bytes in %d rounds, up to %d at once: %.9q", c, s.replyBytes, s.rounds, s.longestReply, s.probes)

@@ -55,7 +55,9 @@ func TestPopsStoresAndTrimsCostWhatTheTableSays(t *testing.T) {
 	measures := map[byte]func() int64{'l': length("LLEN l"), 's': length("SCARD s"), 'z': length("ZCARD z"), 'x': length("XLEN x")}
 	for seed := range uint64(300) {
 		d := dice{rand.New(rand.NewPCG(seed, 3)), 8}
-		s.configure(func(c *config.Config) { c.Rules.BigRead.MaxElements = int64(d.limit) })
+		s.configure(func(c *config.Config) {
+			c.Rules.BigRead.MaxElements, c.Rules.BigWrite.MaxElements = int64(d.limit), int64(d.limit)
+		})
 		count, ranks := fmt.Sprint(d.number()+1), d.rank()+" "+d.rank()
 		c := d.pick(
 			"l LPOP l "+count, "s SPOP s "+count, "z ZPOPMAX z "+count, "l LMPOP 2 none l RIGHT COUNT "+count, "z ZMPOP 1 z MIN COUNT "+count,

@@ -47,6 +47,7 @@ type stage struct {
 func testConfig(edits ...func(*config.Config)) *config.Config {
 	cfg := config.Default()
 	cfg.Big.Elements, cfg.Rules.BigRead.MaxElements, cfg.Rules.BigRead.MaxBytes = limit, limit, config.MiB
+	cfg.Rules.BigWrite.MaxElements, cfg.Rules.BigWrite.MaxBytes = limit, config.MiB
 	for _, edit := range edits {
 		edit(cfg)
 	}
@@ -151,21 +152,21 @@ func (s *stage) send(p rules.Probe) rules.Answer {
 func (s *stage) evaluateRun(tx *rules.Transaction, lines []string) (verdicts []rules.Verdict) {
 	r := s.judge.Begin(&s.client, tx, s.now)
 	defer r.Release()
-	var specs []*command.Spec
+	var watched []bool
 	for _, line := range lines {
 		args := words(line)
 		spec := command.Lookup(args)
-		if len(args) > rules.WideArgs && r.Policy().Watches(spec) {
-			if len(specs) == 0 {
+		if len(args) > rules.WideArgs && r.Policy().Watches(spec, args) {
+			if len(watched) == 0 {
 				r.AddWide(spec, args[:min(len(args), headWords)], len(args), resp.AppendCommand(nil, args...))
-				specs = append(specs, spec)
+				watched = append(watched, true)
 			}
 			break
 		}
 		if !r.Add(spec, args) {
 			break
 		}
-		specs = append(specs, spec)
+		watched = append(watched, r.Policy().Watches(spec, args))
 		for _, arg := range args {
 			clear(arg) // the evaluation must have copied what it needs
 		}
@@ -173,9 +174,9 @@ func (s *stage) evaluateRun(tx *rules.Transaction, lines []string) (verdicts []r
 	s.rounds += r.Run(s.send)
 	failures, _ := r.FailedProbes()
 	s.failures += failures
-	for _, spec := range specs {
+	for _, isWatched := range watched {
 		var v rules.Verdict
-		if r.Policy().Watches(spec) {
+		if isWatched {
 			v = *r.Next()
 			v.Findings = slices.Clone(v.Findings)
 			for i := range v.Findings {

@@ -10,7 +10,8 @@ type Client struct {
 	User, Name string
 	Addr       netip.Addr
 	DB         int
-	Protocol   int       // 3 for RESP3; anything else is RESP2
+	Protocol   int // 3 for RESP3; anything else is RESP2
+	InMulti    bool
 	Denials    *Denials  // may be nil
 	Pipeline   *Pipeline // the connection's own; the clients that have none share one
 }
@@ -70,9 +71,12 @@ func (e Edit) Apply(args [][]byte) [][]byte {
 type Finding struct {
 	Rule            string
 	Key             []byte // the pattern for KEYS and SCAN, the SHA or name for a script
+	ScriptKey       []byte // a slow script's first key
 	Type            string
 	Elements, Bytes int64
-	JSON            bool // a value written to it starts like JSON
+	// OnlyLogged marks a finding of a rule whose action is log, in the verdict of another rule.
+	OnlyLogged bool
+	JSON       bool // a value written to it starts like JSON
 }
 
 // Probe is one question for Redis, to be asked as the client's user.

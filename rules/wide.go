@@ -81,8 +81,11 @@ func (c *cursor) seek(index int) bool {
 // call. raw is the whole request in RESP, and must stay as it is until Release.
 func (ev *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw []byte) {
 	list := spec.KeyList(head, argc)
-	if list.First > WideArgs || spec.KeyCount(head, argc) <= maxProbedKeys {
-		ev.Add(spec, head) // what makes it long is values or options
+	needsAllKeys := ev.policy.denies[spec.ID] || spec.Cost != nil && !spec.Cost.OnlyBigStrings
+	if !needsAllKeys || list.First > WideArgs || spec.KeyCount(head, argc) <= maxProbedKeys {
+		if ev.policy.Watches(spec, head) {
+			ev.addItem(spec, head, argc)
+		}
 		return
 	}
 	w := &wideRequest{list: list, argc: argc, start: cursor{rest: resp.WordsOf(raw).Rest}}
@@ -92,7 +95,10 @@ func (ev *Evaluation) AddWide(spec *command.Spec, head [][]byte, argc int, raw [
 	}
 	w.begin(matchingDenied)
 	ev.wide = w
-	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.judges[spec.ID]})
+	ev.items = append(ev.items, item{spec: spec})
+	if it := &ev.items[0]; !ev.screen(it, head, argc, false) && spec.Cost != nil && !spec.Cost.OnlyBigStrings {
+		it.rule = ev.policy.costRule(spec, head)
+	}
 }
 
 func (w *wideRequest) begin(stage wideStage) {
@@ -129,10 +135,10 @@ func (ev *Evaluation) advanceWide() bool {
 func (ev *Evaluation) matchDenied(it *item) (done bool) {
 	w := ev.wide
 	if ev.policy.denies[it.spec.ID] {
-		if !ev.matchKeys(&ev.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
+		if !ev.matchKeys(ev.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
 			return false
 		}
-		if w.lowest.by == nil && ev.deny(it, w.head) {
+		if w.lowest.by == nil && ev.apply(it, ev.policy.deniedVerdict(it, w.head)) {
 			return true
 		}
 	}

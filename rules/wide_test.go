@@ -17,6 +17,7 @@ import (
 
 func TestWideRequests(t *testing.T) {
 	s := newStage(t)
+	s.guard.IgnoreOperands()
 	s.fillAll()
 	s.do("SADD fat"+each(40, "#x*65536"), "SADD one 1")
 	none, weights := each(2999, "k#"), " WEIGHTS"+each(3000, "1")
@@ -54,6 +55,7 @@ func TestWideRequests(t *testing.T) {
 	}
 
 	s.configure(func(c *config.Config) { c.Rules.BigRead.Action = config.Paginate })
+	s.guard.IgnoreOperands()
 	line := "XREAD STREAMS" + none + each(2999, "0")
 	if v := s.evaluate(line); !reflect.DeepEqual(v.Edit.Apply(words(line))[:4], words("XREAD COUNT 200 STREAMS")) {
 		t.Errorf("XREAD: %s, %+v", summary(&v), v.Edit)
@@ -69,6 +71,7 @@ func TestWideRequestsObeyExemptions(t *testing.T) {
 		c.Rules.Denied.Commands = []string{"MSET", "ZUNIONSTORE"}
 		c.Exemptions = []config.Exemption{{Key: "k*", Reason: "all"}, {Key: "sb", Reason: "this"}, {Key: "s1", MaxElements: 500, Reason: "more"}}
 	})
+	s.guard.IgnoreOperands()
 	s.fillAll()
 	keys := each(5000, "k#")
 	s.expect(
@@ -80,6 +83,7 @@ func TestWideRequestsObeyExemptions(t *testing.T) {
 
 func TestWideVerdictsAreThoseOfTheWholeRequest(t *testing.T) {
 	s := newStage(t)
+	s.guard.IgnoreOperands()
 	s.fillAll()
 	outcomes := map[rules.Action]int{}
 	for seed := range uint64(40) {
@@ -115,7 +119,9 @@ func TestWideEvaluationStaysSmall(t *testing.T) {
 	const n = 200_000
 	for name, exists := range map[string]string{"missing keys": ":0\r\n", "a key in each group": ":1\r\n"} {
 		head, argc, raw := wideRequest(fmt.Sprint("LMPOP ", n), n, "LEFT COUNT 999")
-		r := rules.NewGuard(compile(t, testConfig())).NewJudge().Begin(&rules.Client{}, nil, time.Now())
+		guard := rules.NewGuard(compile(t, testConfig()))
+		guard.IgnoreOperands()
+		r := guard.NewJudge().Begin(&rules.Client{}, nil, time.Now())
 		r.AddWide(command.Lookup(head), head, argc, raw)
 		most, sawLast := 0, false
 		r.Run(func(p rules.Probe) rules.Answer {
@@ -134,7 +140,9 @@ func TestWideEvaluationStaysSmall(t *testing.T) {
 // BenchmarkWideRound times one round for a request of a million missing keys.
 func BenchmarkWideRound(b *testing.B) {
 	head, argc, raw := wideRequest("ZUNION 1000000", 1_000_000, "WITHSCORES")
-	judge := rules.NewGuard(compile(b, testConfig(manyExemptions))).NewJudge()
+	guard := rules.NewGuard(compile(b, testConfig(manyExemptions)))
+	guard.IgnoreOperands()
+	judge := guard.NewJudge()
 	b.ResetTimer()
 	for rounds := 0; rounds < b.N; {
 		r := judge.Begin(&rules.Client{}, nil, time.Now())

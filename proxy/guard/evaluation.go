@@ -44,7 +44,7 @@ func (e *evaluation) add(r *request.Request) bool {
 		return false
 	}
 	e.size++
-	if e.policy.Watches(r.Spec) {
+	if e.policy.Watches(r.Spec, r.Args) {
 		e.left++
 	}
 	return true
@@ -142,7 +142,7 @@ func (g *Guard) mayLookPast(r *request.Request, inMulti bool) bool {
 		return false
 	case role == command.RolePlain:
 		return true
-	case g.session.QueuedWrites() != nil || g.evaluation.policy.Watches(r.Spec) || !r.HasValidArity():
+	case g.session.QueuedWrites() != nil || g.evaluation.policy.Watches(r.Spec, r.Args) || !r.HasValidArity():
 		return false
 	case inMulti:
 		return role == command.RoleExec
@@ -221,7 +221,7 @@ func (g *Guard) gatherQuestions() (questions []*permission.Question) {
 			input = ahead.Following
 			if skipped > 0 {
 				skipped--
-			} else if e.policy.Watches(ahead.Spec) {
+			} else if e.policy.Watches(ahead.Spec, ahead.Args) {
 				return ahead
 			}
 		}

@@ -32,7 +32,6 @@ type Shared struct {
 	env         *env.Env
 	rules       *rules.Guard
 	judge       *rules.Judge
-	policy      *rules.Policy
 	permissions *permission.Checker
 
 	// Scratch space, and parts kept for reuse.
@@ -43,13 +42,12 @@ type Shared struct {
 
 // NewShared makes the guards' state for one loop.
 func NewShared(e *env.Env, all *rules.Guard, permissions *permission.Checker) *Shared {
-	return &Shared{env: e, rules: all, judge: all.NewJudge(), policy: all.Policy(), permissions: permissions}
+	return &Shared{env: e, rules: all, judge: all.NewJudge(), permissions: permissions}
 }
 
-// Reload adopts the policy in force, and returns which replies it wants to see.
-func (s *Shared) Reload() (big resp.Big) {
-	s.policy = s.rules.Policy()
-	big.StringBytes, big.Elements, big.TotalBytes = s.policy.BigReply()
+// BigReplies returns which replies the policy in force wants to see.
+func (s *Shared) BigReplies() (big resp.Big) {
+	big.StringBytes, big.Elements, big.TotalBytes = s.rules.Policy().BigReply()
 	return big
 }
 
@@ -75,12 +73,12 @@ func (g *Guard) Init(shared *Shared, session Session, router *route.Router, prof
 	*g = Guard{shared: shared, session: session, router: router, profile: profile, tasks: tasks, lookAhead: maxLookAhead}
 }
 
-// Policy stays the same for the requests of one evaluation, across a reload.
+// Policy stays the same for the requests of one evaluation, also if the rules replace it.
 func (g *Guard) Policy() *rules.Policy {
 	if g.evaluation.policy != nil {
 		return g.evaluation.policy
 	}
-	return g.shared.policy
+	return g.shared.rules.Policy()
 }
 
 // describeClient returns the client as the rules see it. The result is valid until the next call on this loop.
@@ -88,6 +86,7 @@ func (g *Guard) describeClient() *rules.Client {
 	c, group := &g.shared.client, g.router.Group()
 	c.User, c.Name, c.Addr = group.User, g.profile.Name(), g.profile.Conn().Peer().Addr()
 	c.DB, c.Protocol, c.Denials, c.Pipeline = g.session.CurrentDB(), group.Protocol, &group.Denials, &g.pipeline
+	c.InMulti = g.session.QueuedWrites() != nil
 	return c
 }
 
@@ -116,7 +115,7 @@ func (g *Guard) Check(r *request.Request) Outcome {
 				return Wait
 			}
 		}
-		if !g.evaluation.policy.Watches(r.Spec) { // the policy has just been reloaded
+		if !g.evaluation.policy.Watches(r.Spec, r.Args) { // the policy has just been replaced
 			return Proceed
 		}
 		if verdict := g.evaluation.next(); verdict.Action != rules.Again {
@@ -140,7 +139,7 @@ func (g *Guard) NoteWrite(r *request.Request) {
 	switch {
 	case r.IsTruncated() && !r.Is(command.SingleKey):
 		g.NoteUnseenWrites()
-	case r.Is(command.Grows) || r.Size > s.policy.BigRequestBytes():
+	case r.Is(command.Grows) || r.Size > s.rules.Policy().BigRequestBytes():
 		s.judge.Wrote(r.Spec, r.Args, g.session.CurrentDB(), s.env.Now())
 	}
 }

@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"slices"
+
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
@@ -27,7 +29,7 @@ func (g *Guard) InspectReply(spec *command.Spec, args [][]byte, shape *resp.Shap
 
 // record logs what a guard has done, or in observe mode would have.
 func (g *Guard) record(action hits.Action, spec *command.Spec, verdict *rules.Verdict) {
-	if len(verdict.Findings) == 0 {
+	if !slices.ContainsFunc(verdict.Findings, func(f rules.Finding) bool { return !f.OnlyLogged }) {
 		g.shared.env.Hits.Count(verdict.Rule, action)
 	}
 	cost := verdict.Cost
@@ -50,6 +52,9 @@ func (g *Guard) recordObserved(spec *command.Spec, findings []rules.Finding) {
 }
 
 func (g *Guard) hit(action hits.Action, spec *command.Spec, f *rules.Finding) hits.Hit {
+	if f.OnlyLogged {
+		action = hits.Observed
+	}
 	library, _ := g.profile.Library()
 	hit := hits.Hit{
 		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, DB: g.session.CurrentDB(),

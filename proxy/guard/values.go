@@ -8,7 +8,7 @@ import (
 	"github.com/respguard/respguard/rules"
 )
 
-// The rule big_value judges a write by the size of the request, with no probe.
+// This file applies the rules that go by the size of the request: big_value, and the limits on operands.
 
 func (g *Guard) inspectRequest(r *request.Request, size int64) *rules.Verdict {
 	return g.shared.judge.InspectRequest(r.Spec, r.Args, size, int64(r.Argc), g.describeClient(), g.shared.env.Now())
@@ -29,24 +29,24 @@ func (g *Guard) PassesBySize(r *request.Request) bool {
 
 // RecordSize logs a request of the given size that has been sent. r may be only its head.
 func (g *Guard) RecordSize(r *request.Request, size int64) {
-	if verdict := g.inspectRequest(r, size); verdict.Action == rules.Refuse {
+	switch verdict := g.inspectRequest(r, size); verdict.Action {
+	case rules.Refuse:
 		g.record(hits.WouldBlock, r.Spec, verdict)
-	} else {
+	case rules.Paginate:
+		g.record(hits.WouldRewrite, r.Spec, verdict)
+	default:
 		g.recordObserved(r.Spec, verdict.Findings)
 	}
 }
 
 // CheckDeclaredSize judges a request that has begun to arrive, by its head and the size
-// that it has declared so far. If it returns no refusal, mayRefuse says whether one may yet come.
+// that it has declared so far. If it returns no refusal, mayRefuse says whether a rule may yet stop it.
 func (g *Guard) CheckDeclaredSize(head *request.Request, declared int64) (refusal *rules.Verdict, mayRefuse bool) {
-	limit, mayRefuse := g.shared.judge.ValueLimit(head.Spec, head.Args, g.describeClient(), g.shared.env.Now())
-	if !mayRefuse || declared <= limit {
-		return nil, mayRefuse
+	refusal, mayRefuse = g.shared.judge.InspectHead(head.Spec, head.Args, declared, int64(head.Argc), g.describeClient(), g.shared.env.Now())
+	if refusal != nil {
+		refusal = cloneVerdict(refusal)
 	}
-	if verdict := g.inspectRequest(head, declared); verdict.Action == rules.Refuse {
-		return cloneVerdict(verdict), true
-	}
-	return nil, true
+	return refusal, mayRefuse
 }
 
 // RefuseDropped answers a request that CheckDeclaredSize has refused, once all of it has been read and dropped.

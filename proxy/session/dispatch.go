@@ -74,7 +74,7 @@ func (s *Session) mayProceed() bool {
 // mayJoinOpenBatch is the fast path: r goes the way of the request before it, and nothing needs to look at it.
 func (s *Session) mayJoinOpenBatch(r *request.Request) bool {
 	policy := s.guard.Policy()
-	return r.Spec.Role == command.RolePlain && !r.Is(command.Script) && !policy.Watches(r.Spec) &&
+	return r.Spec.Role == command.RolePlain && !r.Is(command.Script) && !policy.Watches(r.Spec, r.Args) &&
 		len(r.Raw) <= min(policy.BigRequestBytes(), request.LargeBytes) && !r.Sloppy && !s.hub.env.SampleDue() && s.pipeline.HasRoom()
 }
 
@@ -108,7 +108,7 @@ func (s *Session) dispatch(r *request.Request) bool {
 			return answered
 		}
 	}
-	if s.input.stage < costChecked && s.guard.Policy().Watches(r.Spec) {
+	if s.input.stage < costChecked && s.guard.Policy().Watches(r.Spec, r.Args) {
 		if outcome := s.guard.Check(r); outcome != guard.Proceed {
 			return outcome == guard.Taken
 		}

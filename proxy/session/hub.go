@@ -74,7 +74,7 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 func (h *Hub) configure() {
 	cfg := h.process.Config()
 	h.env.Config = cfg
-	h.env.Links.Configure(upstream.Settings{Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, Big: h.guards.Reload()})
+	h.env.Links.Configure(upstream.Settings{Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, Big: h.guards.BigReplies()})
 }
 
 func (h *Hub) followTopology() {

@@ -78,7 +78,7 @@ func (s *Session) startStream(p []byte) bool {
 		return false
 	}
 	st := &stream{head: request.HeadOf(p, argc, s.Limits(), &s.hub.request)}
-	if st.head != nil && !s.mayStream(st.head.Spec) {
+	if st.head != nil && !s.mayStream(st.head) {
 		st.head = nil
 	}
 	if !s.chooseMode(st, missing) {
@@ -93,8 +93,9 @@ func (s *Session) startStream(p []byte) bool {
 }
 
 // mayStream reports whether a command's first arguments are all that its handling depends on.
-func (s *Session) mayStream(spec *command.Spec) bool {
-	return (spec.Role == command.RolePlain || spec.Role == command.RoleUnknown) && !s.guard.Policy().Watches(spec)
+func (s *Session) mayStream(head *request.Request) bool {
+	role := head.Spec.Role
+	return (role == command.RolePlain || role == command.RoleUnknown) && !s.guard.Policy().Watches(head.Spec, head.Args)
 }
 
 // chooseMode stops keeping a request once what it has declared allows that. missing is

@@ -14,7 +14,8 @@ type whole struct {
 	commands []byte // after MULTI, to the end of EXEC
 	slot     int
 	flags    command.Flags
-	watched  int // commands that need a verdict
+	policy   *rules.Policy
+	watched  int // commands that need a verdict under it
 }
 
 // findWhole reports whether MULTI is followed by plain commands and EXEC. Only then
@@ -23,10 +24,9 @@ func (s *State) findWhole(multi *request.Request) (w whole, found bool) {
 	if multi.Sloppy || s.pipeline.ReplyMode().SkipsThis() {
 		return w, false
 	}
-	w.slot = route.NoSlot
-	policy := s.guard.Policy()
+	w.slot, w.policy = route.NoSlot, s.guard.Policy()
 	for r := range s.requestsIn(multi.Following) {
-		watched := policy.Watches(r.Spec)
+		watched := w.policy.Watches(r.Spec, r.Args)
 		if r.Spec.Role == command.RoleExec && !watched && !r.Sloppy {
 			w.commands = multi.Following[:len(multi.Following)-len(r.Following)]
 			return w, s.mayUseSlot(w.slot)
@@ -82,7 +82,7 @@ func (s *State) sendWhole(multi *request.Request) (sent, isWhole bool) {
 // evaluate has the guard judge the transaction, and reports whether the verdicts are there at once.
 // It is first judged with the rest of its pipeline, which takes fewer round trips.
 func (s *State) evaluate(multi *request.Request, w whole) bool {
-	if s.phase == none && !s.guard.Policy().Watches(multi.Spec) && !s.router.Pins.Has(route.PinSubscription) {
+	if s.phase == none && !s.guard.Policy().Watches(multi.Spec, multi.Args) && !s.router.Pins.Has(route.PinSubscription) {
 		return s.guard.EvaluateAhead(multi)
 	}
 	s.setPhase(judgedAlone)
@@ -90,7 +90,7 @@ func (s *State) evaluate(multi *request.Request, w whole) bool {
 }
 
 func (s *State) send(link *upstream.Link, to route.Target, multi *request.Request, w whole) {
-	p, policy := s.pipeline, s.guard.Policy()
+	p := s.pipeline
 	b, how := p.Begin(link, to), pipeline.Options{Content: pipeline.Transaction}
 	s.endWatchAfter(b, &how)
 	p.Configure(how)
@@ -99,7 +99,7 @@ func (s *State) send(link *upstream.Link, to route.Target, multi *request.Reques
 		if s.guard.IsLarge(r) {
 			s.guard.RecordSize(r, int64(len(r.Raw)))
 		}
-		if !policy.Watches(r.Spec) {
+		if !w.policy.Watches(r.Spec, r.Args) {
 			p.Add(r)
 		} else if send, refusal := s.guard.Apply(r); refusal == nil {
 			p.Add(send)

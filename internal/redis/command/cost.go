@@ -1,17 +1,20 @@
 package command
 
+import "github.com/respguard/respguard/internal/redis/resp"
+
 // Class says which rule judges a command, and how far it may go.
 type Class uint8
 
 // The classes of cost.
 const (
 	CostlyRead  Class = iota // may be refused
-	CostlyWork               // a search that may end early: only reported
+	Search                   // may end early, so it is only reported
 	CostlyWrite              // a write whose work grows with its keys
 	CursorStep               // its COUNT may be lowered
 	StreamTail               // it may be given a COUNT
 	Keyspace                 // walks the whole database
 	Deletion                 // frees its keys at once, where UNLINK would not
+	Flush                    // frees a database at once, where ASYNC would not
 	Extension                // pads a string up to an offset
 )
 
@@ -20,6 +23,13 @@ type Cost struct {
 	Class   Class
 	Bound   string // what its cost is, for people
 	Instead string // what to use instead, for refusals
+	// OnlyBigStrings is set for the plain reads of strings, which are too common to probe. They are
+	// judged only on keys that a reply or a write has shown to be big.
+	OnlyBigStrings bool
+	// ByExpiry is set for a Deletion that works by setting a time to live.
+	ByExpiry bool
+	// Applies, if set, picks out the rare forms of a common command that have the cost.
+	Applies func(args [][]byte) bool
 
 	// parse completes a Demand, or returns false if the request is free or one
 	// that Redis rejects.
@@ -41,7 +51,12 @@ const (
 	Sum                        // the keys' lengths added
 	Smallest                   // the shortest key's length
 	FirstFilled                // the length of the first key that is not empty
+	ByteSpan                   // a string's bytes from Start to Stop; Cap is in bytes
+	Product                    // the lengths of two strings multiplied, at BytePairsPerElement
 )
+
+// BytePairsPerElement is how many pairs of bytes LCS compares in the time that a read takes for one element.
+const BytePairsPerElement = 100
 
 // Extent says how much of its keys a request works through. It is the part of a Demand that does
 // not point into the arguments, and so can be kept.
@@ -49,6 +64,7 @@ type Extent struct {
 	Start, Stop     int64
 	Offset, Cap     int64
 	MinIdle         int64 // a Stepped range counts only the pending entries that are idle this long
+	Deadline        int64 // a Deletion deletes only if this Unix time, in milliseconds, has passed
 	Times           int64 // reply items for each element
 	Measure         Measure
 	Type            Type
@@ -58,6 +74,7 @@ type Extent struct {
 	LoadsSets       bool    // the same, but only if the key is a set
 	MayExceedLength bool    // the key's length is no bound on the cost, as for XPENDING
 	Pending         bool    // it also works through a stream's pending entries and consumers
+	Restarts        bool    // each step of a Stepped range reads from its start again, with a higher count
 	Paired          bool    // a RESP2 reply has two items for each element
 }
 
@@ -65,9 +82,12 @@ type Extent struct {
 type Demand struct {
 	Extent
 	First, Last int      // the keys that it reads; First is 0 if none
-	Probe       [][]byte // for Counted and Stepped; Probe[1] is the key
-	ProbeTail   [][]byte // what follows the count in a Stepped probe
+	Probe       [][]byte // for Counted and Stepped, and for a Deadline
+	ProbeKey    int      // where Probe has the key, or 0 if it has none
+	ProbeTail   [][]byte // what follows the count in a Stepped probe; for any other, what ReadProbe needs
 	ProbeStart  int      // where a Stepped probe has the start of its range, which its end follows
+	// ReadProbe finds the number in a probe's reply, if that is an array and not a step.
+	ReadProbe func(reply resp.Value, tail [][]byte) int64
 	// CountAt is where a CursorStep's or StreamTail's count is. If HasCount is
 	// false, it is where COUNT and a number may be inserted.
 	CountAt  int
@@ -79,7 +99,7 @@ type Demand struct {
 // nothing to judge: the command has no Cost, this form of it is free, or Redis
 // will reject it. d aliases args.
 func (s *Spec) Demand(d *Demand, args [][]byte) bool {
-	if s.Cost == nil || !s.Accepts(len(args)) {
+	if s.Cost == nil || !s.Accepts(len(args)) || s.Cost.Applies != nil && !s.Cost.Applies(args) {
 		return false
 	}
 	*d = Demand{Cap: Unbounded, Times: 1, Type: s.Type, First: 1, Last: 1, Probe: d.Probe[:0]}
@@ -139,7 +159,7 @@ func (d *Demand) setCountedKeys(args [][]byte, at int) bool {
 }
 
 func (d *Demand) setProbe(m Measure, words ...[]byte) {
-	d.Measure, d.Probe, d.ProbeStart = m, append(d.Probe, words...), 2
+	d.Measure, d.Probe, d.ProbeKey, d.ProbeStart = m, append(d.Probe, words...), 1, 2
 }
 
 var (

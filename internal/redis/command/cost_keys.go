@@ -14,14 +14,6 @@ var keyspace = Cost{
 	},
 }
 
-var deletion = Cost{
-	Class: Deletion, Bound: "the size of each key", Instead: "UNLINK",
-	parse: func(d *Demand, args [][]byte) bool {
-		d.Last, d.Pending = len(args)-1, true
-		return true
-	},
-}
-
 func anyArguments(*Demand, [][]byte) bool { return true }
 
 func whole(instead string, take Take) Cost {
@@ -50,9 +42,10 @@ var migration = Cost{Class: CostlyWrite, Bound: "the keys' lengths added", Inste
 	return keys.first != 0
 }}
 
-var memoryUsage = Cost{Class: CostlyWork, Bound: "SAMPLES, or the key's length if that is 0",
+var memoryUsage = Cost{Bound: "SAMPLES, or the key's length if that is 0", Instead: "fewer SAMPLES",
 	parse: func(d *Demand, args [][]byte) bool {
 		d.setKey(2)
+		d.IgnoresBytes = true
 		samples, ok := countAt(args, len(args)-1)
 		if samples > 0 {
 			d.Cap = samples
@@ -63,7 +56,7 @@ var memoryUsage = Cost{Class: CostlyWork, Bound: "SAMPLES, or the key's length i
 
 // scanStep judges a member of the SCAN family whose cursor is at the given index.
 func scanStep(cursor int) Cost {
-	return Cost{Class: CursorStep, Bound: "COUNT", parse: func(d *Demand, args [][]byte) bool {
+	return Cost{Class: CursorStep, Bound: "COUNT", Instead: "a smaller COUNT", parse: func(d *Demand, args [][]byte) bool {
 		if cursor == 1 {
 			d.First, d.Measure = 0, Fixed
 		}
@@ -258,16 +251,4 @@ var intersectionSize = Cost{
 		}
 		return true
 	},
-}
-
-// extension judges a write at an offset, given in units of which perByte make a
-// byte. Cap is the length that the string will have at least.
-func extension(perByte int64) Cost {
-	return Cost{Class: Extension, Bound: "the padding between the string's end and the offset", Instead: "a smaller offset",
-		parse: func(d *Demand, args [][]byte) bool {
-			offset, ok := countAt(args, 2)
-			d.Cap = offset / perByte
-			return ok && len(args[3]) > 0
-		},
-	}
 }

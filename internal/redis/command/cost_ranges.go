@@ -18,7 +18,7 @@ var listTrim = Cost{Class: CostlyWrite, Bound: "the elements removed", Instead: 
 
 var listSearch = Cost{Class: CostlyWrite, Bound: "the list's length", Instead: "a sorted set or shorter lists", parse: anyArguments}
 
-var listPosition = Cost{Class: CostlyWork, Bound: "the list's length, up to MAXLEN", parse: func(d *Demand, args [][]byte) bool {
+var listPosition = Cost{Class: Search, Bound: "the list's length, up to MAXLEN", parse: func(d *Demand, args [][]byte) bool {
 	for i := 3; i+1 < len(args); i += 2 {
 		if n, _ := countAt(args, i+1); IsOption(args[i], "MAXLEN") {
 			d.Cap = positiveOrUnbounded(n)
@@ -110,18 +110,6 @@ func coversAll(by rangeKind, low, high []byte) bool {
 	return string(low) == "-" && string(high) == "+"
 }
 
-func geoSearch(key int) Cost {
-	return Cost{Class: CostlyWork, Bound: "the index's length, or COUNT with ANY", parse: func(d *Demand, args [][]byte) bool {
-		d.setKey(key)
-		for i := key + 3; i+2 < len(args); i++ {
-			if n, ok := countAt(args, i+1); ok && IsOption(args[i], "COUNT") && findOption(args, i+2, "ANY") != 0 {
-				d.Cap = n
-			}
-		}
-		return true
-	}}
-}
-
 // setCountOptions reads a tail of "word number" pairs, of which the last wins.
 func (d *Demand) setCountOptions(args [][]byte, from int, word string) bool {
 	for i := from; i < len(args); i += 2 {
@@ -160,28 +148,6 @@ func isFullID(id []byte) bool {
 	return false
 }
 
-var pendingRange = Cost{Bound: "the pending entries in the range, up to the count", Instead: "a smaller count",
-	parse: func(d *Demand, args [][]byte) (ok bool) {
-		at := 5
-		if len(args) > 3 && IsOption(args[3], "IDLE") {
-			at = 7
-		}
-		d.Cap, ok = countAt(args, at)
-		if !ok || len(args) > at+2 {
-			return false
-		}
-		d.setProbe(Stepped, args[:at]...)
-		d.ProbeTail = args[at+1:]
-		if at == 7 { // with IDLE, no count bounds how much of the list Redis walks
-			d.Probe = append(d.Probe[:3], args[5], args[6])
-			d.MinIdle, ok = intAt(args, 4)
-		}
-		d.ProbeStart = 3
-		d.IgnoresBytes, d.MayExceedLength = true, true // deleted entries stay pending
-		return ok
-	},
-}
-
 var streamTail = Cost{Class: StreamTail, Bound: "COUNT", parse: func(d *Demand, args [][]byte) (ok bool) {
 	o := parseStreamRead(args)
 	keys := streamKeys(args, len(args))
@@ -197,13 +163,15 @@ var streamTail = Cost{Class: StreamTail, Bound: "COUNT", parse: func(d *Demand, 
 	return ok
 }}
 
-var streamTrim = Cost{Class: CostlyWrite, Bound: "the entries that an exact MAXLEN removes", Instead: "MAXLEN ~",
+var streamTrim = Cost{Class: CostlyWrite, Bound: "the entries that MAXLEN removes, unless it has ~ and no LIMIT", Instead: "MAXLEN ~ without LIMIT",
 	parse: func(d *Demand, args [][]byte) bool {
 		at := 3
-		if string(args[at]) == "=" {
+		if string(args[at]) == "=" || string(args[at]) == "~" && len(args) == 7 && IsOption(args[5], "LIMIT") {
 			at++
+			limit, _ := countAt(args, 6)
+			d.Cap = positiveOrUnbounded(limit)
 		}
-		keep, ok := countAt(args, at) // fails on ~, which bounds its own work
+		keep, ok := countAt(args, at) // fails on ~ without LIMIT, which bounds its own work
 		d.Measure, d.Stop = Outside, keep-1
 		if keep == 0 {
 			d.Measure = Whole

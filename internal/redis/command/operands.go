@@ -29,7 +29,7 @@ type Operands struct {
 // arguments of scripts and of administration do not count.
 func (s *Spec) Operands(head [][]byte, argc int) Operands {
 	switch {
-	case !s.Flags.Has(Read|Write) || s.Flags.Has(Script|Admin) || !s.Accepts(argc):
+	case !s.TakesOperands() || !s.Accepts(argc):
 		return Operands{}
 	case s.operands != nil:
 		if first := s.operands(head); first != 0 && first < argc {
@@ -41,4 +41,10 @@ func (s *Spec) Operands(head [][]byte, argc int) Operands {
 		return Operands{first, max(argc-first, 0) / s.values.width}
 	}
 	return Operands{s.KeyList(head, argc).First, s.KeyCount(head, argc)}
+}
+
+// TakesOperands reports whether the command can name any number of keys, members or elements.
+func (s *Spec) TakesOperands() bool {
+	anyKeys := s.keys.fixed.last < 0 || s.keys.movable != nil
+	return s.Flags.Has(Read|Write) && !s.Flags.Has(Script|Admin) && (s.operands != nil || s.values.width != 0 || anyKeys)
 }
