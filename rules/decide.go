@@ -72,10 +72,7 @@ func (ev *Evaluation) judgeByArguments(it *item, args [][]byte) {
 
 // overLimit applies a rule's action to a command other than a deletion.
 func (ev *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
-	v := &Verdict{Rule: it.rule.name, Findings: findings}
-	if it.cost.low != unbounded {
-		v.Cost = Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
-	}
+	v := &Verdict{Rule: it.rule.name, Findings: findings, Cost: it.knownCost()}
 	// Fewer operands at a time are no help against a big key.
 	v.Cost.Unpageable = ev.writes.queued || it.inMulti || it.spec.Paging.By == command.NotPaged || it.spec.Paging.By == command.ByOperands
 	switch class := it.class(); {
@@ -86,6 +83,13 @@ func (ev *Evaluation) overLimit(it *item, findings ...Finding) *Verdict {
 		ev.policy.enforce(v, it.rule, refusalText(it, it.spec.Name))
 	}
 	return v
+}
+
+func (it *item) knownCost() Cost {
+	if it.cost.low == unbounded {
+		return Cost{}
+	}
+	return Cost{Elements: it.cost.low, Bytes: it.cost.lowBytes}
 }
 
 // enforce sets what a rule's action does to a command that is over its limit and cannot be rewritten.
@@ -105,7 +109,7 @@ func (p *Policy) enforce(v *Verdict, r *rule, refusal string) {
 
 // madeLazy is the verdict on a flush, or on a deletion that names a big key or may.
 func (ev *Evaluation) madeLazy(it *item, findings []Finding) *Verdict {
-	v := &Verdict{Rule: it.rule.name, Findings: findings}
+	v := &Verdict{Rule: it.rule.name, Findings: findings, Cost: it.knownCost()}
 	renames := it.class() == command.Deletion
 	if it.rule.action == config.Log || renames && ev.policy.unlinkDenied {
 		return v
@@ -140,7 +144,7 @@ func withCount(d *command.Demand, count int64) Edit {
 func refusalText(it *item, subject string) string {
 	var excess string
 	switch class := it.class(); {
-	case class == command.Keyspace:
+	case class == command.Keyspace || class == command.Flush:
 		excess = "would walk the whole keyspace"
 	case class == command.Extension:
 		excess = fmt.Sprintf("would pad a string by more than %d bytes", it.limit.bytes)

@@ -14,6 +14,8 @@ func (ev *Evaluation) advance() {
 		it := &ev.items[i]
 		switch {
 		case it.verdict != nil:
+		case it.calls > 0:
+			ev.evaluateScript(i)
 		case it.class() == command.Deletion:
 			ev.evaluateDeletion(i)
 		default:

@@ -63,12 +63,14 @@ type runState struct {
 	cause           string // why the last of them failed
 }
 
-// item is one watched command.
+// item is one watched command, or one call that a script makes.
 type item struct {
 	command.Extent
 	spec            *command.Spec
 	rule            *rule
-	first, end      int32 // its keys are Evaluation.refs[first:end]
+	caller          *command.Spec // set if it is a call in a script, whose item comes later
+	calls           int32         // for a script: how many items before it are its calls
+	first, end      int32         // its keys are Evaluation.refs[first:end]
 	limit           allowance
 	verdict         *Verdict // nil until decided
 	cost            size     // as last worked out
@@ -188,8 +190,8 @@ func (ev *Evaluation) Add(spec *command.Spec, args [][]byte) bool {
 	return true
 }
 
-func (ev *Evaluation) keyAccess(spec *command.Spec) keyAccess {
-	return keyAccess{spec: spec, client: &ev.client, db: ev.db, now: ev.now}
+func (ev *Evaluation) keyAccess(it *item) keyAccess {
+	return keyAccess{spec: it.spec, caller: it.caller, client: &ev.client, db: ev.db, now: ev.now}
 }
 
 // addItem adds a watched command. It returns false if the run must end before it.
@@ -197,22 +199,36 @@ func (ev *Evaluation) addItem(spec *command.Spec, args [][]byte, argc int) bool 
 	if ev.runEnded || len(ev.refs) >= maxRefs && !ev.writes.queued {
 		return false
 	}
-	refs := int32(len(ev.refs))
-	ev.items = append(ev.items, item{spec: spec, rule: ev.policy.costRule(spec, args), first: refs, end: refs, inMulti: ev.inMulti})
-	it := &ev.items[len(ev.items)-1]
+	items, refs := len(ev.items), len(ev.refs)
+	fits := ev.addCalls(spec, args, argc)
+	it := ev.appendItem(spec, ev.policy.costRule(spec, args))
+	it.calls = int32(len(ev.items) - 1 - items)
 	switch {
-	case ev.screen(it, args, argc, ev.policy.denies[spec.ID] && ev.isOnDeniedList(spec, args)):
+	case !fits:
+	case ev.screen(it, args, argc, ev.policy.denies[spec.ID] && ev.isOnDeniedList(it, args)):
+		for i := items; i < len(ev.items)-1; i++ {
+			ev.pass(&ev.items[i]) // its calls need no probes
+		}
+	case it.calls > 0:
 	case it.rule == nil || !ev.judge.hasDemand(spec, args, ev.now):
 		ev.pass(it)
-	case !ev.precheck(it, args):
-		ev.items, ev.refs = ev.items[:len(ev.items)-1], ev.refs[:refs]
-		return false
+	default:
+		fits = ev.precheck(it, args)
 	}
-	return true
+	if !fits {
+		ev.items, ev.refs = ev.items[:items], ev.refs[:refs]
+	}
+	return fits
 }
 
-func (ev *Evaluation) isOnDeniedList(spec *command.Spec, args [][]byte) bool {
-	u := ev.keyAccess(spec)
+func (ev *Evaluation) appendItem(spec *command.Spec, r *rule) *item {
+	refs := int32(len(ev.refs))
+	ev.items = append(ev.items, item{spec: spec, rule: r, first: refs, end: refs, inMulti: ev.inMulti})
+	return &ev.items[len(ev.items)-1]
+}
+
+func (ev *Evaluation) isOnDeniedList(it *item, args [][]byte) bool {
+	u := ev.keyAccess(it)
 	return ev.judge.isDenied(ev.policy, &u, args)
 }
 
@@ -222,7 +238,7 @@ func (ev *Evaluation) precheck(it *item, args [][]byte) bool {
 	j, d := ev.judge, &ev.judge.demand
 	it.Extent, it.limit = d.Extent, allowance{limits: it.rule.limits}
 	if it.rule.exemptions.count > 0 {
-		u := ev.keyAccess(it.spec)
+		u := ev.keyAccess(it)
 		it.limit = j.allowDemand(it.rule, &u, args)
 	}
 	if j.guard.oversized.mayHaveReplies() {
@@ -248,7 +264,7 @@ func (ev *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool 
 		it.ensureExtras().edit = lazyEdit(it.spec, args)
 	}
 	switch {
-	case class == command.Flush, class == command.Deletion && (it.rule.action == config.Always && it.Deadline == 0 || keys > maxProbedKeys):
+	case class == command.Flush && it.caller == nil, class == command.Deletion && (it.rule.action == config.Always && it.Deadline == 0 || keys > maxProbedKeys):
 		ev.decide(it, ev.madeLazy(it, nil))
 	case it.Measure == command.Fixed:
 		ev.judgeByArguments(it, args)
@@ -305,7 +321,7 @@ func (ev *Evaluation) addRef(it *item, key []byte, isOneOfSeveral bool) {
 
 // exemptKey applies the exemptions to one key among several.
 func (ev *Evaluation) exemptKey(it *item, k *ref) {
-	u := ev.keyAccess(it.spec)
+	u := ev.keyAccess(it)
 	u.key, u.hasKey = k.key, true
 	a := it.rule.allow(&u)
 	k.limit = a.limits
@@ -318,7 +334,7 @@ func (ev *Evaluation) exemptKey(it *item, k *ref) {
 func (ev *Evaluation) Verdicts() iter.Seq[*Verdict] {
 	return func(yield func(*Verdict) bool) {
 		for i := ev.next; i < len(ev.items); i++ {
-			if !yield(cmp.Or(ev.items[i].verdict, passed)) {
+			if ev.items[i].caller == nil && !yield(cmp.Or(ev.items[i].verdict, passed)) {
 				return
 			}
 		}
@@ -336,6 +352,9 @@ func (ev *Evaluation) Bytes() int {
 func (ev *Evaluation) Next() *Verdict {
 	if ev.next == len(ev.items) {
 		return nil
+	}
+	for ev.items[ev.next].caller != nil {
+		ev.next++
 	}
 	it := &ev.items[ev.next]
 	ev.next++

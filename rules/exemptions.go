@@ -20,6 +20,7 @@ type exemption struct {
 // keyAccess is one key of one command, for matching against exemptions.
 type keyAccess struct {
 	spec   *command.Spec
+	caller *command.Spec // the command that runs the script which calls spec, if there is one
 	key    []byte
 	hasKey bool
 	client *Client
@@ -103,8 +104,14 @@ func (a *allowance) raise(e *exemption) {
 // allow returns the limits that apply to u.
 func (r *rule) allow(u *keyAccess) allowance {
 	a := allowance{limits: r.limits}
-	if r.exemptions.count > 0 {
-		r.exemptions.match(u, a.raise)
+	if r.exemptions.count == 0 {
+		return a
+	}
+	r.exemptions.match(u, a.raise)
+	if u.caller != nil { // an exemption may name either command
+		asScript := *u
+		asScript.spec = u.caller
+		r.exemptions.match(&asScript, a.raise)
 	}
 	return a
 }

@@ -90,12 +90,14 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 // appliesTo reports whether r consults its exemptions about the command.
 func (p *Policy) appliesTo(r *rule, spec *command.Spec) bool {
 	switch {
-	case p.judges[spec.ID] == r:
+	case p.judges[spec.ID] == r, r == p.bigWrite && spec.Cost != nil: // a script that writes may call it
 		return true
 	case r == p.denied:
 		return p.denies[spec.ID]
 	case r == p.bigValue:
 		return spec.StoresValues()
+	case spec.TakesScript() && spec.Flags.Has(command.Script) && r != p.slow:
+		return r == p.keys || r == p.bigRead || r == p.bigWrite
 	case r == p.slow:
 		return canRefuseAsSlow(spec)
 	}
@@ -105,13 +107,18 @@ func (p *Policy) appliesTo(r *rule, spec *command.Spec) bool {
 // whyNoHigher returns "" if e lifts r, or raises a limit that one of the commands is held to.
 func (r *rule) whyNoHigher(e *exemption, specs []*command.Spec) string {
 	hasByteLimit := func(spec *command.Spec) bool {
-		return r.name == config.RuleBigValue || spec.Cost != nil && !isJudgedByElements(spec) && spec.Cost.Class != command.StreamTail
+		return r.name == config.RuleBigValue || spec.TakesScript() || spec.Cost != nil && !isJudgedByElements(spec) && spec.Cost.Class != command.StreamTail
+	}
+	hasBoundedCost := func(spec *command.Spec) bool {
+		return spec.Cost == nil || spec.Cost.Class != command.Keyspace && spec.Cost.Class != command.Flush
 	}
 	switch {
 	case e.limits == noLimits:
 		return ""
 	case r.limits == (limits{}) || r.action == config.Always:
 		return fmt.Sprintf("rule %s has no limit to raise under the action %s", r.name, r.action)
+	case !slices.ContainsFunc(specs, hasBoundedCost):
+		return fmt.Sprintf("%s is above any limit of rule %s", e.Command, r.name)
 	case e.limits.elements > r.limits.elements:
 		return ""
 	case e.limits.bytes > r.limits.bytes && slices.ContainsFunc(specs, hasByteLimit):

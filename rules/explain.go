@@ -43,6 +43,7 @@ type Explanation struct {
 }
 
 // Explain judges one command as the proxy would, without running it. It sends only probes.
+// It parses scripts and marks strings in the Guard, so that must not be a serving proxy's.
 func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Explanation {
 	spec, p := command.Lookup(args), j.guard.Policy()
 	e := Explanation{Command: spec.Name}
@@ -52,18 +53,31 @@ func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Ex
 	case !spec.Accepts(len(args)):
 		e.because("it has the wrong number of arguments, which Redis will report")
 	case spec.Flags.Has(command.Script):
-		e.because("commands inside scripts are not guarded; a big reply is logged")
+		j.explainScript(&e, spec, args)
 	}
-	if p.Watches(spec, args) {
+	if spec.Cost != nil && spec.Cost.OnlyBigStrings && p.judges[spec.ID] != nil {
+		e.because("a string is probed only after a reply or a write through the proxy has shown it to be big; this assumes that one has")
+		for _, i := range j.keysOf(spec, args) {
+			j.noteString(args[i], unbounded, c.DB, now)
+		}
+	}
+	if j.guard.Policy().Watches(spec, args) {
 		r := j.Begin(c, nil, now)
 		r.Add(spec, args)
 		r.Run(send)
-		e.Verdict = *r.items[0].verdict
-		e.describe(r, args)
+		e.Verdict = *r.items[len(r.items)-1].verdict
+		for i := range r.items {
+			e.describe(r, &r.items[i], args)
+		}
+		e.describeProbes(r)
 		// r is not released: the verdict points into it.
 	}
-	if spec.StoresValues() && e.Verdict.Action == Pass {
-		j.explainValue(&e, spec, args, c, now)
+	if e.Verdict.Action == Pass {
+		j.explainSize(&e, spec, args, c, now)
+	}
+	if r, count := p.operandRule(spec), int64(spec.Operands(args, len(args)).Count); r.isOn() && count > r.limits.elements {
+		e.because("it names %d keys, members or elements", count)
+		e.describeRule(r, r.allowAll(&keyAccess{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args)))
 	}
 	if len(e.Reasons) == 0 {
 		e.because("no rule that is on judges %s before it runs", spec.Name)
@@ -76,23 +90,46 @@ func (e *Explanation) because(format string, args ...any) {
 	e.Reasons = append(e.Reasons, fmt.Sprintf(format, args...))
 }
 
-func (j *Judge) explainValue(e *Explanation, spec *command.Spec, args [][]byte, c *Client, now time.Time) {
+func (j *Judge) explainScript(e *Explanation, spec *command.Spec, args [][]byte) {
+	if text := j.UnparsedScript(spec, args); text != nil {
+		j.guard.scripts.Parse(text)
+	}
+	_, form := spec.ScriptIn(args)
+	switch s := j.scriptOf(spec, args); {
+	case !spec.TakesScript():
+		e.because("the commands inside a function are not judged")
+	case s == nil && form == command.ScriptSHA:
+		e.because("the proxy judges a SHA by the script's text, if it has seen that: explain the EVAL to see how")
+	case s == nil:
+	case s.ReadOnly:
+		e.because("the script only reads, so it falls under big_read and keys")
+	default:
+		e.because("the script may write, so it falls under big_write")
+	}
+	e.because("only calls that are certain to run are judged; the rule slow reports the rest afterwards")
+}
+
+func (j *Judge) explainSize(e *Explanation, spec *command.Spec, args [][]byte, c *Client, now time.Time) {
 	p := j.guard.Policy()
 	size := int64(len(resp.AppendCommand(nil, args...)))
 	if v := j.InspectRequest(spec, args, size, int64(len(args)), c, now); len(v.Findings) > 0 {
 		e.Verdict = *v
 		e.Verdict.Findings = append([]Finding(nil), v.Findings...)
 	}
-	e.describeRule(p.bigValue, j.valueAllowance(p, spec, args, c, now))
+	if spec.StoresValues() {
+		e.describeRule(p.bigValue, j.valueAllowance(p, spec, args, c, now))
+	}
 }
 
-func (e *Explanation) describe(ev *Evaluation, args [][]byte) {
-	it, p := &ev.items[0], ev.policy
-	if p.denies[it.spec.ID] {
-		u := ev.keyAccess(it.spec)
+func (e *Explanation) describe(ev *Evaluation, it *item, args [][]byte) {
+	p := ev.policy
+	if it.caller != nil {
+		e.because("the script calls %s", it.spec.Name)
+	} else if p.denies[it.spec.ID] {
+		u := ev.keyAccess(it)
 		e.describeRule(p.denied, p.denied.allowAll(&u, args, ev.judge.keysOf(it.spec, args)))
 	}
-	if it.rule == nil || it.verdict.Rule == config.RuleDenied && it.verdict.Action == Refuse || !it.spec.Accepts(len(args)) {
+	if it.rule == nil || it.Times == 0 && (it.verdict.Action != Pass || !it.spec.Accepts(len(args))) {
 		return
 	}
 	if it.Times == 0 { // it was never prechecked
@@ -107,11 +144,18 @@ func (e *Explanation) describe(ev *Evaluation, args [][]byte) {
 	if len(ev.keys) == 0 && it.verdict.Action == Pass && len(it.verdict.Findings) == 0 && !it.limit.isUnlimited() {
 		e.because("its arguments keep it within the limit, so no probe is needed")
 	}
+	switch {
+	case it.extras == nil || it.ranged.state != rangeKnown:
+	case it.Deadline != 0:
+		e.because("Redis's clock was asked whether the time has passed")
+	default:
+		e.because("%d elements were counted in the range", it.ranged.elements)
+	}
+}
+
+func (e *Explanation) describeProbes(ev *Evaluation) {
 	for i := range ev.keys {
 		e.because("key %d: %s", i+1, ev.keys[i].describe())
-	}
-	if it.extras != nil && it.ranged.state == rangeKnown {
-		e.because("%d elements were counted in the range", it.ranged.elements)
 	}
 	if count, cause := ev.FailedProbes(); count > 0 {
 		e.because("a probe failed: %s", cause)

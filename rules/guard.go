@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/respguard/respguard/internal/redis/script"
 )
 
 // tick is a time in nanoseconds, on a scale where 0 is long ago.
@@ -27,6 +29,7 @@ type Guard struct {
 	replacing sync.Mutex // held by whoever replaces policy
 	epoch     time.Time
 	oversized oversizedReads
+	scripts   script.Store
 
 	// When a write was last sent to a key of each hash, in any database, and
 	// when one was sent that may have touched any key.

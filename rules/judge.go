@@ -5,6 +5,7 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/internal/redis/script"
 )
 
 const (
@@ -21,17 +22,19 @@ type Judge struct {
 	guard    *Guard
 	cache    [cacheSlots]cacheEntry
 	reported reportedReads
+	scripts  *script.Cache
 	idle     []*Evaluation
 	pipeline Pipeline // for clients that bring none
 
 	// Scratch space, and the results of the Inspect methods.
-	demand   command.Demand
-	keys     []int
-	changes  []command.Change
-	payloads []command.Payload
-	verdict  Verdict
-	findings []Finding
-	sha      [40]byte
+	demand    command.Demand
+	keys      []int
+	callWords [][]byte
+	changes   []command.Change
+	payloads  []command.Payload
+	verdict   Verdict
+	findings  []Finding
+	sha       [40]byte
 }
 
 // cacheEntry is the result of recent probes of one key. It may pass a command, and never refuses
@@ -57,7 +60,7 @@ func (j *Judge) cacheFacts(s *probedKey, now tick) {
 }
 
 // NewJudge returns a Judge for one event loop.
-func (g *Guard) NewJudge() *Judge { return &Judge{guard: g} }
+func (g *Guard) NewJudge() *Judge { return &Judge{guard: g, scripts: script.NewCache(&g.scripts)} }
 
 func (j *Judge) slot(id keyID) *cacheEntry { return &j.cache[(id>>32)%cacheSlots] }
 
@@ -134,10 +137,18 @@ func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 	if p.denies[spec.ID] && j.isDenied(p, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args) {
 		return false
 	}
-	r, d := p.costRule(spec, args), &j.demand
-	if r == nil || !j.hasDemand(spec, args, now) {
-		return true
+	if spec.Flags.Has(command.Script) {
+		return j.eachCostlyCall(p, spec, args, len(args), now, func(call *command.Spec, words [][]byte, r *rule) bool {
+			return j.demandPasses(r, &keyAccess{spec: call, caller: spec, client: c, db: c.DB, now: now}, words)
+		})
 	}
+	r := p.costRule(spec, args)
+	return r == nil || !j.hasDemand(spec, args, now) || j.demandPasses(r, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args)
+}
+
+// demandPasses is Passes for j.demand.
+func (j *Judge) demandPasses(r *rule, u *keyAccess, args [][]byte) bool {
+	spec, d, c, now := u.spec, &j.demand, u.client, u.now
 	if !j.guard.oversized.mayHaveReplies() || j.oversizedReply(spec, args, c.DB, j.guard.tick(now)) == nil {
 		if argumentsClear(spec.Cost.Class, &d.Extent, r.limits) || j.cacheClears(r, spec.Cost.Class, args, c.DB, now) {
 			return true
@@ -146,7 +157,7 @@ func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 	if r.exemptions.count == 0 {
 		return false
 	}
-	a := j.allowDemand(r, &keyAccess{spec: spec, client: c, db: c.DB, now: now}, args)
+	a := j.allowDemand(r, u, args)
 	return a.isUnlimited()
 }
 

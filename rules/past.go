@@ -55,7 +55,7 @@ func (p *Policy) Refuses(past *Past, now time.Time) bool {
 		return false // it is logged, or its count is lowered
 	}
 	a := p.allowPast(r, spec, past.Scope, now)
-	isWithin := r.limits != (limits{}) && past.Cost.Elements <= a.elements && past.Cost.Bytes <= a.bytes
+	isWithin := r.limits != (limits{}) && (past.Cost.Elements > 0 || past.Cost.Bytes > 0) && past.Cost.Elements <= a.elements && past.Cost.Bytes <= a.bytes
 	if a.isUnlimited() || isWithin {
 		return false
 	}

@@ -123,7 +123,7 @@ func (p *Policy) with(l learned) *Policy {
 
 func (p *Policy) watchingOf(spec *command.Spec) watching {
 	switch cost := spec.Cost; {
-	case p.denies[spec.ID]:
+	case p.denies[spec.ID], spec.TakesScript() && p.judgesScripts():
 		return always
 	case p.judges[spec.ID] == nil, cost.ByExpiry && p.lazyExpire, cost.OnlyBigStrings && len(p.marks.entries) == 0:
 		return never

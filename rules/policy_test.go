@@ -146,7 +146,7 @@ func TestKeyGlobsMatchAsInRedis(t *testing.T) {
 
 func TestPlainCommandsAreNotWatched(t *testing.T) {
 	policy := compile(t, testConfig(manyExemptions))
-	for _, name := range []string{"GET", "SET", "MGET", "INCR", "HGET", "HSET", "LPUSH", "XADD", "XREAD", "EXPIRE", "EVALSHA", "UNLINK"} {
+	for _, name := range []string{"GET", "SET", "MGET", "INCR", "HGET", "HSET", "LPUSH", "XADD", "XREAD", "EXPIRE", "FCALL", "UNLINK"} {
 		if policy.Watches(command.Lookup(words(name)), words(name)) {
 			t.Errorf("%s is watched", name)
 		}
@@ -167,10 +167,14 @@ func TestExplain(t *testing.T) {
 		"SET k x*20000":        {"passed, and logged", "rule big_value"},
 		"KEYS *":               {"refused", "rule keys"},
 		"LPOP lb":              {"passed", "cheap"},
-		"GET k":                {"passed", "no rule"},
-		"EVAL s 0":             {"passed", "not guarded"},
-		"HGETALL":              {"passed", "wrong number"},
-		"NOPE":                 {"passed", "does not know"},
+		"GET k":                {"passed", "only after a reply"},
+		"HGET k f":             {"passed", "no rule"},
+		"EVAL return(redis.call('HGETALL',KEYS[1])) 1 hb": {"refused", "only reads", "calls HGETALL", "hash of 1000"},
+		"MGET" + each(201, "k#"):                          {"refused", "names 201"},
+		"FLUSHDB":                                         {"sent with ASYNC"},
+		"EVAL s 0":                                        {"passed", "certain to run"},
+		"HGETALL":                                         {"passed", "wrong number"},
+		"NOPE":                                            {"passed", "does not know"},
 	} {
 		s.now = s.now.Add(time.Minute)
 		e := s.judge.Explain(words(line), &s.client, s.now, s.send)

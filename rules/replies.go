@@ -53,7 +53,7 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 		j.inspectLength(p, spec, args, reply.Integer)
 	case spec.Flags.Has(command.Script):
 		if f, isBig := p.describeReply(reply, reply.Elements, p.big.bytes); isBig {
-			f.Key = j.scriptName(spec, args[1])
+			f.Key = j.scriptName(spec, args)
 			j.findings = append(j.findings, f)
 		}
 	case spec.Flags.Has(command.ReplyPerKey):
@@ -94,11 +94,12 @@ func (j *Judge) found(spec *command.Spec, key []byte, f Finding) {
 
 func isString(kind byte) bool { return kind == '$' || kind == '=' }
 
-func (j *Judge) scriptName(spec *command.Spec, script []byte) []byte {
-	if !spec.ScriptSource() {
-		return script
+// scriptName returns the SHA of the script that a request runs, or the name of its function.
+func (j *Judge) scriptName(spec *command.Spec, args [][]byte) []byte {
+	if _, form := spec.ScriptIn(args); form != command.ScriptText {
+		return args[1]
 	}
-	sum := sha1.Sum(script)
+	sum := sha1.Sum(args[1])
 	return hex.AppendEncode(j.sha[:0], sum[:])
 }
 

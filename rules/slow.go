@@ -38,7 +38,7 @@ func (j *Judge) describeSlow(spec *command.Spec, args [][]byte, db int) (Finding
 	id := markID{name: idOf(key, 0), db: db, slow: spec}
 	switch {
 	case spec.Flags.Has(command.Script) && len(args) > 1:
-		f.Key, f.ScriptKey = j.scriptName(spec, args[1]), key
+		f.Key, f.ScriptKey = j.scriptName(spec, args), key
 		id.detail = idOf(f.Key, 0)
 	case key == nil && spec.Demand(&j.demand, args) && j.demand.Pattern != 0:
 		f.Key = args[j.demand.Pattern]

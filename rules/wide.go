@@ -135,7 +135,7 @@ func (ev *Evaluation) advanceWide() bool {
 func (ev *Evaluation) matchDenied(it *item) (done bool) {
 	w := ev.wide
 	if ev.policy.denies[it.spec.ID] {
-		if !ev.matchKeys(ev.policy.denied, it.spec, it.spec.FirstKey(w.head), w.list.Last) {
+		if !ev.matchKeys(ev.policy.denied, it, it.spec.FirstKey(w.head), w.list.Last) {
 			return false
 		}
 		if w.lowest.by == nil && ev.apply(it, ev.policy.deniedVerdict(it, w.head)) {
@@ -180,7 +180,7 @@ func (ev *Evaluation) readOptions(it *item) (done bool) {
 
 func (ev *Evaluation) matchLimits(it *item) (done bool) {
 	w := ev.wide
-	if !ev.matchKeys(it.rule, it.spec, w.first, w.list.Last) {
+	if !ev.matchKeys(it.rule, it, w.first, w.list.Last) {
 		return false
 	}
 	it.limit = w.lowest
@@ -194,8 +194,8 @@ func (ev *Evaluation) matchLimits(it *item) (done bool) {
 
 // matchKeys finds the lowest limits that a rule has for the keys from first to
 // last, and reports whether it has seen enough of them.
-func (ev *Evaluation) matchKeys(rule *rule, spec *command.Spec, first, last int) (done bool) {
-	w, u := ev.wide, ev.keyAccess(spec)
+func (ev *Evaluation) matchKeys(rule *rule, it *item, first, last int) (done bool) {
+	w, u := ev.wide, ev.keyAccess(it)
 	floor := rule.allow(&u) // no key has less than a request without keys
 	if rule.exemptions.count == 0 || floor.isUnlimited() {
 		w.lowest = floor

@@ -13,7 +13,6 @@ import (
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
-	"github.com/respguard/respguard/internal/redis/script"
 	"github.com/respguard/respguard/internal/topology"
 	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/proxy"
@@ -75,7 +74,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 		Hits: hits.NewRecorder(hits.Options{Logger: log.Logger, Config: inForce, Tracker: tracker}),
 	}
 	if cfg.Mirror.Address != nil {
-		if parts.Mirror, err = mirror.New(cfg, new(script.Store), log.Logger); err != nil {
+		if parts.Mirror, err = mirror.New(cfg, parts.Guard.Scripts(), log.Logger); err != nil {
 			return err
 		}
 	}

@@ -138,7 +138,7 @@ func (g *Guard) EvaluateAhead(r *request.Request) bool {
 // mayLookPast reports whether probes that are sent now can still judge what follows r.
 func (g *Guard) mayLookPast(r *request.Request, inMulti bool) bool {
 	switch role := r.Spec.Role; {
-	case r.Argc > rules.WideArgs:
+	case r.Argc > rules.WideArgs || g.HasUnparsedScript(r):
 		return false
 	case role == command.RolePlain:
 		return true

@@ -33,6 +33,7 @@ type Shared struct {
 	rules       *rules.Guard
 	judge       *rules.Judge
 	permissions *permission.Checker
+	parsing     task.Semaphore
 
 	// Scratch space, and parts kept for reuse.
 	client     rules.Client
@@ -42,7 +43,7 @@ type Shared struct {
 
 // NewShared makes the guards' state for one loop.
 func NewShared(e *env.Env, all *rules.Guard, permissions *permission.Checker) *Shared {
-	return &Shared{env: e, rules: all, judge: all.NewJudge(), permissions: permissions}
+	return &Shared{env: e, rules: all, judge: all.NewJudge(), permissions: permissions, parsing: task.Semaphore{Limit: 1}}
 }
 
 // BigReplies returns which replies the policy in force wants to see.
@@ -107,6 +108,10 @@ func (g *Guard) Check(r *request.Request) Outcome {
 		if !g.Evaluating() {
 			if g.router.Pins.Has(route.PinSubscription) && g.router.InFlight() > 0 {
 				return Wait // only the replies tell whether it is still subscribed
+			}
+			if g.HasUnparsedScript(r) {
+				g.ParseScripts(r)
+				return Wait
 			}
 			if g.passesAtOnce(r) {
 				return Proceed

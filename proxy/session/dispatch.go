@@ -74,8 +74,14 @@ func (s *Session) mayProceed() bool {
 // mayJoinOpenBatch is the fast path: r goes the way of the request before it, and nothing needs to look at it.
 func (s *Session) mayJoinOpenBatch(r *request.Request) bool {
 	policy := s.guard.Policy()
-	return r.Spec.Role == command.RolePlain && !r.Is(command.Script) && !policy.Watches(r.Spec, r.Args) &&
-		len(r.Raw) <= min(policy.BigRequestBytes(), request.LargeBytes) && !r.Sloppy && !s.hub.env.SampleDue() && s.pipeline.HasRoom()
+	if r.Is(command.Script) { // which has links of its own
+		if !s.pipeline.Last().Flags().Has(command.Script) || !s.guard.IsHarmlessScript(r) {
+			return false
+		}
+	} else if r.Spec.Role != command.RolePlain || policy.Watches(r.Spec, r.Args) {
+		return false
+	}
+	return len(r.Raw) <= min(policy.BigRequestBytes(), request.LargeBytes) && !r.Sloppy && !s.hub.env.SampleDue() && s.pipeline.HasRoom()
 }
 
 func (s *Session) beginRequest() {

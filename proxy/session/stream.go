@@ -95,7 +95,8 @@ func (s *Session) startStream(p []byte) bool {
 // mayStream reports whether a command's first arguments are all that its handling depends on.
 func (s *Session) mayStream(head *request.Request) bool {
 	role := head.Spec.Role
-	return (role == command.RolePlain || role == command.RoleUnknown) && !s.guard.Policy().Watches(head.Spec, head.Args)
+	return (role == command.RolePlain || role == command.RoleUnknown) &&
+		(!s.guard.Policy().Watches(head.Spec, head.Args) || s.guard.IsHarmlessScript(head))
 }
 
 // chooseMode stops keeping a request once what it has declared allows that. missing is

@@ -11,11 +11,12 @@ import (
 
 // whole describes a transaction that lies complete in the client's input.
 type whole struct {
-	commands []byte // after MULTI, to the end of EXEC
-	slot     int
-	flags    command.Flags
-	policy   *rules.Policy
-	watched  int // commands that need a verdict under it
+	commands          []byte // after MULTI, to the end of EXEC
+	slot              int
+	flags             command.Flags
+	hasUnparsedScript bool
+	policy            *rules.Policy
+	watched           int // commands that need a verdict under it
 }
 
 // findWhole reports whether MULTI is followed by plain commands and EXEC. Only then
@@ -41,6 +42,7 @@ func (s *State) findWhole(multi *request.Request) (w whole, found bool) {
 			return w, false
 		case watched:
 			w.watched++
+			w.hasUnparsedScript = w.hasUnparsedScript || s.guard.HasUnparsedScript(r)
 		}
 		w.flags |= r.Spec.Flags
 	}
@@ -53,6 +55,12 @@ func (s *State) sendWhole(multi *request.Request) (sent, isWhole bool) {
 	mayRefuse := !s.router.OnCluster() && !s.router.Pins.Has(route.PinWatch|route.PinSubscription)
 	s.guard.DropStale()
 	w, isWhole := s.findWhole(multi)
+	if isWhole && w.hasUnparsedScript && s.phase == none {
+		s.guard.Drop()
+		s.setPhase(judgedAlone)
+		s.guard.ParseScripts(multi)
+		return false, true
+	}
 	for isWhole && w.watched > 0 && !s.guard.Covers(w.watched, mayRefuse) {
 		if s.guard.Evaluating() {
 			if s.phase == judgedAlone {

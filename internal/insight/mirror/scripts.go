@@ -6,24 +6,14 @@ import (
 	"github.com/respguard/respguard/internal/redis/script"
 )
 
-var scriptLoad = command.Named("SCRIPT LOAD")[0]
-
 // noteScript remembers a script that the request carries, mirrored or not, or
 // adds one that it names to t.prerequisites.
 func (t *Tap) noteScript(spec *command.Spec, args [][]byte) {
-	if (spec.Flags.Has(command.Script) || spec == scriptLoad) && len(args) > 2 {
-		t.noteScriptArgument(spec, args)
-	}
-}
-
-func (t *Tap) noteScriptArgument(spec *command.Spec, args [][]byte) {
-	switch {
-	case spec == scriptLoad:
-		t.mirror.scripts.Remember(args[2])
-	case spec.ScriptSource():
-		t.mirror.scripts.Remember(args[1])
-	default:
-		if id, ok := script.ParseID(args[1]); ok {
+	switch word, form := spec.ScriptIn(args); form {
+	case command.ScriptText:
+		t.mirror.scripts.Remember(word)
+	case command.ScriptSHA:
+		if id, ok := script.ParseID(word); ok {
 			t.prerequisites = append(t.prerequisites, prerequisite{isScript: true, script: id})
 		}
 	}

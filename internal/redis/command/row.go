@@ -75,6 +75,7 @@ func (r rows) values(v valueSpec) rows     { return r.each(func(s *Spec) { s.val
 func (r rows) cost(c Cost) rows            { return r.each(func(s *Spec) { s.Cost = &c }) }
 func (r rows) paged(p Paging) rows         { return r.each(func(s *Spec) { s.Paging = p }) }
 func (r rows) operands(o operandSpec) rows { return r.each(func(s *Spec) { s.operands = o }) }
+func (r rows) script(f ScriptForm) rows    { return r.each(func(s *Spec) { s.script = f }) }
 func (r rows) exclusive() rows             { return r.role(RoleExclusive) }
 func (r rows) everywhere() rows            { return r.spread(SpreadAllSame) }
 func (r rows) notOnCluster() rows          { return r.spread(SpreadUnsupported) }

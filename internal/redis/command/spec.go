@@ -25,6 +25,7 @@ type Spec struct {
 	effect     effect
 	values     valueSpec
 	operands   operandSpec
+	script     ScriptForm
 	repeat     repeater
 	channels   ChannelKind
 	localOnly  string
@@ -102,4 +103,29 @@ func (s *Spec) Selects(args [][]byte) (db int, ok bool) {
 	}
 	n, ok := countAt(args, 1)
 	return int(n), ok
+}
+
+// ScriptForm says how a request gives a Lua script.
+type ScriptForm uint8
+
+// The forms. A function's name is none of them.
+const (
+	NoScript ScriptForm = iota
+	ScriptText
+	ScriptSHA
+)
+
+// TakesScript reports whether the command runs or loads a Lua script.
+func (s *Spec) TakesScript() bool { return s.script != NoScript }
+
+// ScriptIn returns the word that gives the script which the request runs or loads.
+func (s *Spec) ScriptIn(args [][]byte) ([]byte, ScriptForm) {
+	at := 1
+	if !s.Flags.Has(Script) { // it follows a subcommand
+		at = 2
+	}
+	if s.script == NoScript || at >= len(args) {
+		return nil, NoScript
+	}
+	return args[at], s.script
 }

@@ -63,10 +63,14 @@ func pubSubCommands() rows {
 func scriptCommands() rows {
 	declared := noKeys.then(counted(2, 1))
 	return join(
-		grows("EVAL -3, EVALSHA -3, FCALL -3", runsScript).flags(Script).keys(declared),
-		reads("EVAL_RO -3, EVALSHA_RO -3, FCALL_RO -3").flags(Script).keys(declared),
+		join(
+			grows("EVAL -3", runsScript).script(ScriptText), reads("EVAL_RO -3").script(ScriptText),
+			grows("EVALSHA -3", runsScript).script(ScriptSHA), reads("EVALSHA_RO -3").script(ScriptSHA),
+			grows("FCALL -3", runsScript), reads("FCALL_RO -3"),
+		).flags(Script).keys(declared),
 		container("SCRIPT", -2,
-			named("LOAD 3, FLUSH -2").flags(Write).everywhere(),
+			named("LOAD 3").flags(Write).everywhere().script(ScriptText),
+			named("FLUSH -2").flags(Write).everywhere(),
 			admin("EXISTS -3").spread(SpreadAllAnd),
 			admin("KILL 2").exclusive().spread(SpreadAllAny),
 			admin("DEBUG -3").role(RoleScriptDebug).notOnCluster(),
@@ -78,10 +82,6 @@ func scriptCommands() rows {
 			admin("DUMP 2, LIST -2")),
 	)
 }
-
-// ScriptSource reports whether a Script command carries the script's text,
-// rather than its SHA or a function's name.
-func (s *Spec) ScriptSource() bool { return s.Name == "EVAL" || s.Name == "EVAL_RO" }
 
 func adminCommands() rows {
 	return join(

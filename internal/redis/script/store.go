@@ -112,6 +112,14 @@ func (s *Store) Remember(text []byte) {
 	}
 }
 
+// Parse adds the script with that text, unless it is there already and parsed. Like the function
+// Parse, it can take milliseconds.
+func (s *Store) Parse(text []byte) {
+	if ifParsed(s.findText(text)) == nil {
+		s.Add(Parse(text))
+	}
+}
+
 func (e *entry) use() *Script {
 	if !e.used.Load() { // a needless write would make the loops contend for the entry
 		e.used.Store(true)
