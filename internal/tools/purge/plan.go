@@ -1,4 +1,4 @@
-// Package purge removes keys without stalling the server.
+// Package purge removes or trims keys without stalling the server.
 package purge
 
 import (
@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
@@ -34,39 +35,56 @@ type Target struct {
 	Type string // what a report says it is; "" if not known
 }
 
-// Item is a key that exists and is to be removed.
+// Item is a key that exists and is to be removed or trimmed.
 type Item struct {
 	listing.Sample
 	// Leftover marks the tombstone of an earlier run.
 	Leftover bool
+
+	// For a stream that is to be trimmed.
+	cutoff time.Time // by its server's clock; the entries before it are too old
+	note   string    // what a consumer group will keep from being removed
 }
 
 // Plan is what a purge would do. Making one changes nothing.
 type Plan struct {
 	Items   []Item   // leftovers first: one may hold the name that a key will need
-	Skipped []string // why, for each target that is not in Items
+	Skipped []string // why, for each target that needs nothing done
+	Refused []string // why, for each target that cannot be trimmed
+
+	trim *Trim // nil to remove the keys
 }
 
 // NewPlan looks up the targets and their tombstones. It searches for other
 // tombstones if that is quick, or with searchAll however long it takes.
 func NewPlan(ctx context.Context, servers *keyspace.Servers, targets []Target, searchAll bool) (*Plan, error) {
+	var all []Target
+	for _, t := range targets {
+		all = append(all, t, Target{DB: t.DB, Key: Tombstone(t.Key)})
+	}
+	if err := searchTombstones(ctx, servers, searchAll, func(t Target) { all = append(all, t) }); err != nil {
+		return nil, err
+	}
+	plan := &Plan{}
+	if err := plan.lookUp(ctx, servers, all); err != nil {
+		return nil, err
+	}
+	isKey := func(item Item) bool { return !item.Leftover }
+	isLeftover := func(item Item) bool { return item.Leftover }
+	plan.Items = append(slices.DeleteFunc(slices.Clone(plan.Items), isKey), slices.DeleteFunc(plan.Items, isLeftover)...)
+	return plan, nil
+}
+
+// lookUp measures each target once, and adds it to Items or Skipped.
+func (p *Plan) lookUp(ctx context.Context, servers *keyspace.Servers, targets []Target) error {
 	byDB := map[int][]Target{}
 	named := map[Target]bool{}
-	add := func(t Target) {
+	for _, t := range targets {
 		if id := (Target{DB: t.DB, Key: t.Key}); !named[id] {
 			named[id] = true
 			byDB[t.DB] = append(byDB[t.DB], t)
 		}
 	}
-	for _, t := range targets {
-		add(t)
-		add(Target{DB: t.DB, Key: Tombstone(t.Key)})
-	}
-	if err := searchTombstones(ctx, servers, searchAll, add); err != nil {
-		return nil, err
-	}
-
-	plan := &Plan{}
 	var measurer keyspace.Measurer
 	for _, db := range slices.Sorted(maps.Keys(byDB)) {
 		for batch := range slices.Chunk(byDB[db], lookupBatch) {
@@ -76,19 +94,16 @@ func NewPlan(ctx context.Context, servers *keyspace.Servers, targets []Target, s
 			}
 			results, err := measurer.Measure(ctx, servers.Primaries(db), keys, false)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			for i, t := range batch {
-				if err := plan.add(t, results[i]); err != nil {
-					return nil, err
+				if err := p.add(t, results[i]); err != nil {
+					return err
 				}
 			}
 		}
 	}
-	isKey := func(item Item) bool { return !item.Leftover }
-	isLeftover := func(item Item) bool { return item.Leftover }
-	plan.Items = append(slices.DeleteFunc(slices.Clone(plan.Items), isKey), slices.DeleteFunc(plan.Items, isLeftover)...)
-	return plan, nil
+	return nil
 }
 
 func (p *Plan) add(t Target, m keyspace.Measurement) error {
@@ -153,24 +168,44 @@ func (p *Plan) Write(w io.Writer, layout *topology.Layout) error {
 	for _, reason := range p.Skipped {
 		fmt.Fprintf(w, "Skipped: %s.\n", reason)
 	}
+	for _, reason := range p.Refused {
+		fmt.Fprintf(w, "Refused: %s.\n", reason)
+	}
 	if len(p.Items) == 0 {
-		_, err := fmt.Fprintln(w, "There is nothing to remove.")
+		_, err := fmt.Fprintf(w, "There is nothing to %s.\n", p.Verb())
 		return err
 	}
 	table := listing.Table{Columns: []string{"key", "db", "type", "elements", "bytes", "ttl_ms", "server"}}
+	if p.trim != nil {
+		table.Columns = append(table.Columns, "keeps")
+	}
 	var leftovers int64
 	for _, item := range p.Items {
-		table.Rows = append(table.Rows, []any{
+		row := []any{
 			listing.Key(item.Key), item.DB, item.Type, listing.Known(item.Elements), listing.Known(listing.Bytes(item.Bytes)),
 			item.TTL, layout.Shards[layout.ShardOf(item.Key)].Primary.Addr,
-		})
+		}
+		if p.trim != nil {
+			row = append(row, p.trim.kept(&item))
+		}
+		table.Rows = append(table.Rows, row)
 		if item.Leftover {
 			leftovers++
 		}
 	}
-	if err := table.WriteText(w); err != nil || leftovers == 0 {
-		return err
+	err := table.WriteText(w)
+	if p.trim != nil {
+		p.writeTrimNotes(w)
+	} else if err == nil && leftovers > 0 {
+		_, err = fmt.Fprintf(w, "The list starts with %s that an earlier purge did not finish.\n", listing.Count(leftovers, "tombstone"))
 	}
-	_, err := fmt.Fprintf(w, "The list starts with %s that an earlier purge did not finish.\n", listing.Count(leftovers, "tombstone"))
 	return err
+}
+
+// Verb says what the plan does to its keys: "remove" or "trim".
+func (p *Plan) Verb() string {
+	if p.trim != nil {
+		return "trim"
+	}
+	return "remove"
 }

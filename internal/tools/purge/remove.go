@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
+	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/redis/keysize"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/tools/keyspace"
@@ -41,33 +42,41 @@ type Options struct {
 	Progress io.Writer
 }
 
-// Run carries out the plan. A key that the server will not give up does not
-// stop the others; a lost connection does, and nothing is sent twice.
-func (p *Plan) Run(ctx context.Context, servers *keyspace.Servers, options Options) (removed int64, err error) {
+// Run carries out the plan, and logs how far it came. A key that the server will not give up
+// does not stop the others; a lost connection does, and nothing is sent twice.
+func (p *Plan) Run(ctx context.Context, servers *keyspace.Servers, options Options) (done int64, err error) {
+	act, past := (*removal).remove, "Removed"
+	if p.trim != nil {
+		act, past = func(r *removal, ctx context.Context) (string, error) { return r.trim(ctx, p.trim) }, "Trimmed"
+	}
+	defer func() {
+		fmt.Fprintf(options.Log, "%s %d of %s.\n", past, done, listing.Count(int64(len(p.Items)), "key"))
+	}()
+
 	limiter := keyspace.Pace(options.Rate, maxBatch)
 	var failed int64
 	for i := range p.Items {
-		item := &p.Items[i]
-		r := &removal{Options: options, item: item, send: servers.Primaries(item.DB), limiter: limiter, key: string(item.Key)}
-		name := describe(item.DB, r.key)
-		how, err := r.remove(ctx)
+		r := newRemoval(servers, &p.Items[i])
+		r.Options, r.limiter = options, limiter
+		name := describe(r.item.DB, r.key)
+		how, err := act(r, ctx)
 		switch {
 		case err == nil:
-			removed++
-			fmt.Fprintf(options.Log, "Removed %s %s.\n", name, how)
+			done++
+			fmt.Fprintf(options.Log, "%s %s %s.\n", past, name, how)
 		case errors.Is(err, errGone):
 			fmt.Fprintf(options.Log, "Skipped %s: %v.\n", name, err)
-		case resp.IsReply(err) || errors.Is(err, errIndivisible) || errors.Is(err, errTombstoneBusy):
+		case resp.IsReply(err) || errors.Is(err, errIndivisible) || errors.Is(err, errTombstoneBusy) || errors.Is(err, errUnacked):
 			failed++
-			fmt.Fprintf(options.Log, "Could not remove %s: %v\n", name, listing.Key(err.Error()))
+			fmt.Fprintf(options.Log, "Could not %s %s: %s\n", p.Verb(), name, keyname.Printable(err.Error()))
 		default:
-			return removed, fmt.Errorf("%s: %w", name, err)
+			return done, fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	if failed > 0 {
-		return removed, fmt.Errorf("%s could not be removed", listing.Count(failed, "key"))
+		return done, fmt.Errorf("%s could not be %s", listing.Count(failed, "key"), strings.ToLower(past))
 	}
-	return removed, nil
+	return done, nil
 }
 
 // removal is the work on one item.
@@ -79,6 +88,10 @@ type removal struct {
 	progress *listing.Progress
 	key      string // the name that it has now
 	batch    int
+}
+
+func newRemoval(servers *keyspace.Servers, item *Item) *removal {
+	return &removal{item: item, send: servers.Primaries(item.DB), key: string(item.Key)}
 }
 
 func (r *removal) remove(ctx context.Context) (how string, err error) {
@@ -128,16 +141,21 @@ func (r *removal) removeGradually(ctx context.Context, m method) error {
 		return err
 	}
 
-	r.batch = r.limiter.Burst()
-	if mean := r.item.Bytes / max(r.item.Elements, 1); mean > 0 {
-		r.batch = min(r.batch, int(max(maxBatchBytes/mean, 1)))
-	}
-	r.progress = listing.NewProgress(r.Progress, "removing", "elements", r.item.Elements)
+	r.start("removing", r.item.Elements)
 	defer r.progress.Close()
 	if err := m.drain(ctx, r); err != nil {
 		return r.unfinished(err)
 	}
 	return nil
+}
+
+// start sizes the batches, and opens a progress bar that the caller closes.
+func (r *removal) start(label string, elements int64) {
+	r.batch = r.limiter.Burst()
+	if mean := r.item.Bytes / max(r.item.Elements, 1); mean > 0 {
+		r.batch = min(r.batch, int(max(maxBatchBytes/mean, 1)))
+	}
+	r.progress = listing.NewProgress(r.Progress, label, "elements", elements)
 }
 
 func (r *removal) unfinished(err error) error {
