@@ -22,6 +22,7 @@ type Facts struct {
 	JSON            bool     // a string that holds a JSON document
 	OnlyGrows       bool     // never seen to shrink
 	Commands        []string // upper case
+	CostlyCommands  []string // those of Commands that the rule big_write or slow has reported
 	ElementLimit    int64    // big.elements
 }
 
@@ -29,7 +30,11 @@ type Facts struct {
 func For(f Facts) []string {
 	var lines []string
 	for _, command := range slices.Compact(slices.Sorted(slices.Values(f.Commands))) {
-		if line, ok := instead[command]; ok {
+		line := instead[command]
+		if line == "" && slices.Contains(f.CostlyCommands, command) {
+			line = insteadIfCostly[command]
+		}
+		if line != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}
@@ -43,22 +48,9 @@ func For(f Facts) []string {
 		lines = append(lines, "Its elements are large: compress them, or keep them outside Redis.")
 	}
 	if f.NoTTL {
-		lines = append(lines, "It has no TTL: set one, or remove it with respguard purge if it is unused.")
+		lines = append(lines, "It has no TTL: remove it with respguard purge if it is unused, or set one once respguard check --fix has made expiry lazy.")
 	}
 	return lines
-}
-
-// instead is prose for operators; no decision about a command rests on it.
-var instead = map[string]string{
-	"KEYS":     "Replace KEYS with SCAN, or keep the names in a set.",
-	"HGETALL":  "Replace HGETALL with HMGET for known fields, or HSCAN.",
-	"HKEYS":    "Replace HKEYS with HSCAN.",
-	"HVALS":    "Replace HVALS with HSCAN.",
-	"SMEMBERS": "Replace SMEMBERS with SISMEMBER for a test, or SSCAN.",
-	"LRANGE":   "Call LRANGE for one page at a time.",
-	"ZRANGE":   "Call ZRANGE for one page at a time, or use ZSCAN.",
-	"XRANGE":   "Give XRANGE a COUNT, and continue from the last id.",
-	"DEL":      "Replace DEL with UNLINK, which frees memory in the background.",
 }
 
 func byType(f Facts) string {
@@ -75,11 +67,11 @@ func byType(f Facts) string {
 	case "set":
 		return "Read it with SSCAN or SISMEMBER" + orSplit(f, "member")
 	case "zset":
-		return "Read it in pages, and trim it with ZREMRANGEBYRANK or split it by time or score."
+		return "Read it in pages, or split it by time or score. To cap it, run respguard purge --keep first, and then ZREMRANGEBYRANK after each write."
 	case "list":
-		return "Read it in pages, and cap it with LTRIM."
+		return "Read it in pages. To cap it, run respguard purge --keep first, and then LTRIM after each push."
 	case "stream":
-		return "Read it with COUNT, and cap it with XADD MAXLEN ~ or XTRIM MINID."
+		return "Read it with COUNT. To cap it, run respguard purge --keep or --older-than first, and then use XADD MAXLEN ~."
 	default:
 		return "Read only the parts needed, or split it into smaller keys."
 	}
