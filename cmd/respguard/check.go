@@ -18,6 +18,7 @@ import (
 type checkFlags struct {
 	format          listing.Format
 	offline, strict bool
+	fix             bool
 	explain         string
 	asker           check.Asker
 	clientIP        net.IP
@@ -29,11 +30,15 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Test the config and the server, or explain what would happen to a command",
 		Long: `Check takes the settings that serve takes. It validates them, then reports on the server: version,
-role, topology, whether probes and UNLINK are permitted, and the settings that make big keys
-worse, each with its fix. It changes nothing.
+role, topology, whether probes, UNLINK and SLOWLOG are permitted, and the settings that make big
+keys worse, each with its fix. Without --fix it changes nothing.
+
+--fix first turns the lazyfree settings on, on every primary and replica, and has each server
+that it changed save its running configuration with CONFIG REWRITE.
 
 It exits with 1 on a failure, and with --strict with 3 on a warning.`,
 		Example: `  respguard check --upstream redis.internal:6379
+  respguard check --upstream redis.internal:6379 --fix # turn the lazyfree settings on
   respguard check --config respguard.yml --offline     # the file alone, as in CI
   respguard check --explain 'HGETALL cart:1'           # probes the key; does not run the command
   respguard check --explain 'KEYS *' --user reports    # with that user's exemptions`,
@@ -49,6 +54,7 @@ It exits with 1 on a failure, and with --strict with 3 on a warning.`,
 	config.AddFlags(flags)
 	flags.Var(&f.format, "format", "table or json")
 	flags.BoolVar(&f.offline, "offline", false, "check the config alone, and connect to nothing")
+	flags.BoolVar(&f.fix, "fix", false, "turn the lazyfree settings on, on every primary and replica")
 	flags.BoolVar(&f.strict, "strict", false, "exit with 3 if there is a warning")
 	flags.StringVar(&f.explain, "explain", "", "say what would happen to this `command`, and why, without running it")
 	flags.StringVar(&f.asker.User, "user", "", "for --explain: the client's ACL `user` (default: the upstream's login)")
@@ -73,6 +79,9 @@ func (f *checkFlags) run(cmd *cobra.Command, _ []string) error {
 
 	var found check.Report
 	found.Config(cfg, source, time.Now())
+	if f.fix {
+		found.Fix(cmd.Context(), cfg)
+	}
 	if !f.offline {
 		found.Servers(cmd.Context(), cfg)
 	}
@@ -96,6 +105,8 @@ func (f *checkFlags) validate(cmd *cobra.Command) error {
 		return errors.New("--format: check prints table or json")
 	case given("explain") && (f.offline || f.strict):
 		return errors.New("--explain goes with neither --offline nor --strict")
+	case f.fix && (f.offline || given("explain")):
+		return errors.New("--fix goes with neither --offline nor --explain")
 	case !given("explain") && (given("user") || given("client-name") || given("client-ip") || given("db")):
 		return errors.New("--user, --client-name, --client-ip and --db go with --explain")
 	case f.asker.DB < 0:

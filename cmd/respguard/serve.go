@@ -11,6 +11,7 @@ import (
 	"github.com/respguard/respguard/internal/config/logging"
 	"github.com/respguard/respguard/internal/insight/admin"
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/topology"
@@ -78,6 +79,11 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 			return err
 		}
 	}
+	endpoint, err := topology.Upstream(cfg)
+	if err != nil {
+		return err
+	}
+	settings := lazyfree.NewWatcher(lazyfree.Options{Endpoint: endpoint, Tracker: tracker, Logger: log.Logger, SetLazyExpire: func(bool) {}})
 	plan, err := takeover.Decide(ctx, cfg)
 	if err != nil {
 		return err
@@ -90,7 +96,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 	adminAddr := config.AdminOff
 	if cfg.Admin != config.AdminOff {
 		options := adminOptions(server, parts, tracker, log)
-		options.ShareAddr = plan[cfg.Admin]
+		options.ShareAddr, options.Lazyfree = plan[cfg.Admin], settings.Status
 		adminServer, err := admin.Listen(options)
 		if err != nil {
 			return err
@@ -106,6 +112,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 	defer stopBackground()
 	running.Go(func() { tracker.Run(background) })
 	running.Go(func() { parts.Hits.Run(background) })
+	running.Go(func() { settings.Run(background) })
 	if parts.Mirror != nil {
 		running.Go(func() { parts.Mirror.Run(background) })
 	}

@@ -48,6 +48,15 @@ type Shard struct {
 // Node returns the primary in the form that an Endpoint dials.
 func (s Shard) Node() Node { return Node{Network: s.Primary.Network, Addr: s.Primary.Addr} }
 
+// ReplicaNodes is Node for the replicas.
+func (s Shard) ReplicaNodes() []Node {
+	nodes := make([]Node, len(s.Replicas))
+	for i, replica := range s.Replicas {
+		nodes[i] = Node{Network: replica.Network, Addr: replica.Addr}
+	}
+	return nodes
+}
+
 // ShardOf returns the index in Shards of the shard that holds key, or -1.
 func (l *Layout) ShardOf(key []byte) int {
 	return (&Map{owners: l.owners}).NodeOf(Slot(key))

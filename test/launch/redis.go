@@ -25,6 +25,8 @@ type Redis struct {
 	Port int
 	Dir  string // its working directory; short enough to hold a Unix socket
 
+	ConfigFile string // if set, the server reads it before the arguments of Start
+
 	port      *Port
 	args      []string
 	readyLine string // what it logs once it serves, in lower case
@@ -51,6 +53,9 @@ func (r *Redis) Start(ctx context.Context, args ...string) error {
 	r.args = []string{
 		"--port", strconv.Itoa(r.Port), "--bind", Host, "--dir", r.Dir,
 		"--save", "", "--appendonly", "no", "--repl-diskless-sync-delay", "0",
+	}
+	if r.ConfigFile != "" {
+		r.args = slices.Insert(r.args, 0, r.ConfigFile)
 	}
 	if r.AtLeast(7, 0) {
 		r.args = append(r.args, "--enable-debug-command", "yes", "--shutdown-timeout", "0")

@@ -67,6 +67,15 @@ func Start(t testing.TB, args ...string) *Server {
 	return s
 }
 
+// StartWithConfigFile is Start for a server that has a config file, which CONFIG REWRITE needs.
+func StartWithConfigFile(t testing.TB, path string) *Server {
+	t.Helper()
+	s := newServer(t)
+	s.ConfigFile = path
+	check(t, s.Start(t.Context()))
+	return s
+}
+
 // StartTLS is Start for a server that speaks only TLS on Addr, with pki's server certificate.
 // It asks for no client certificate unless args hold "--tls-auth-clients", "yes".
 func StartTLS(t testing.TB, pki *PKI, args ...string) *Server {

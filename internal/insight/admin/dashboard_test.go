@@ -7,6 +7,7 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/redis/command"
@@ -67,6 +68,7 @@ func TestDashboard(t *testing.T) {
 	b.prefer("light")
 	for name, test := range map[string]func(*testing.T, *browser){
 		"empty, then live": testEmptyThenLive, "busy": testBusy, "hostile names": testHostileNames, "trouble": testTrouble,
+		"lazyfree": testLazyfreeNotice, "policy": testPolicyPanel,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, b) })
 	}
@@ -169,4 +171,22 @@ func testTrouble(t *testing.T, b *browser) {
 	s.listen(t)
 	b.shows("#status", "Redis ready")
 	b.is(`document.querySelector("#notices").innerText`, "")
+}
+
+func testLazyfreeNotice(t *testing.T, b *browser) {
+	s := newScene()
+	s.lazyfree.Store(&lazyfree.Status{Off: []string{"lazyfree-lazy-expire"}, Nodes: []string{"a:1", "b:1", "c:1", "d:1", "e:1"}})
+	b.open(t, s.listen(t), "")
+	b.shows("#notices", "respguard check --fix", "lazyfree-lazy-expire", "a:1, b:1, c:1 and 2 more")
+	s.lazyfree.Store(nil)
+	b.is(`document.querySelector("#notices").innerText`, "")
+}
+
+func testPolicyPanel(t *testing.T, b *browser) {
+	s, cfg := newScene(), config.Default()
+	cfg.Rules.BigWrite.Action, cfg.Rules.BigWrite.MaxElements = config.Gradual, 500
+	cfg.Rules.Slow = config.Slow{Action: config.Block, MaxTime: 35 * time.Millisecond}
+	s.cfg.Store(cfg)
+	b.open(t, s.listen(t), "")
+	b.shows("#policy", "big_write over 500 elements or 16 MiB gradual", "slow over 35 ms block")
 }

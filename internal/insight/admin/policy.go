@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"time"
 
@@ -21,11 +22,12 @@ type Policy struct {
 }
 
 type rule struct {
-	Name        string        `json:"name"`
-	Action      config.Action `json:"action"`
-	MaxElements int64         `json:"max_elements,omitzero"`
-	MaxBytes    int64         `json:"max_bytes,omitzero"`
-	Commands    []string      `json:"commands,omitempty"`
+	Name          string        `json:"name"`
+	Action        config.Action `json:"action"`
+	MaxElements   int64         `json:"max_elements,omitzero"`
+	MaxBytes      int64         `json:"max_bytes,omitzero"`
+	MaxTimeMillis float64       `json:"max_time_ms,omitzero"`
+	Commands      []string      `json:"commands,omitempty"`
 }
 
 type exemption struct {
@@ -56,6 +58,8 @@ func DescribePolicy(cfg *config.Config, now time.Time) *Policy {
 		Rules: []rule{
 			sized(config.RuleKeys, cfg.Rules.Keys), sized(config.RuleBigRead, cfg.Rules.BigRead),
 			sized(config.RuleBigDel, cfg.Rules.BigDel), sized(config.RuleBigValue, cfg.Rules.BigValue),
+			sized(config.RuleBigWrite, cfg.Rules.BigWrite),
+			{Name: config.RuleSlow, Action: cfg.Rules.Slow.Action, MaxTimeMillis: float64(cfg.Rules.Slow.MaxTime) / float64(time.Millisecond)},
 		},
 	}
 	if denied := cfg.Rules.Denied; len(denied.Commands) > 0 {
@@ -85,10 +89,14 @@ func (p *Policy) Config(redacted bool) *config.Config {
 	set.PaginateMaxBytes = cmp.Or(config.Size(p.PaginateMaxBytes), set.PaginateMaxBytes) // the first release does not give it
 	sized := map[string]*config.Rule{
 		config.RuleKeys: &set.Keys, config.RuleBigRead: &set.BigRead, config.RuleBigDel: &set.BigDel, config.RuleBigValue: &set.BigValue,
+		config.RuleBigWrite: &set.BigWrite,
 	}
+	set.BigWrite.Action, set.Slow.Action = config.Off, config.Off // the first release has neither
 	for _, r := range p.Rules {
 		if r.Name == config.RuleDenied {
 			set.Denied.Action, set.Denied.Commands = r.Action, r.Commands
+		} else if r.Name == config.RuleSlow {
+			set.Slow = config.Slow{Action: r.Action, MaxTime: time.Duration(math.Round(r.MaxTimeMillis * float64(time.Millisecond)))}
 		} else if target := sized[r.Name]; target != nil {
 			*target = config.Rule{Action: r.Action, MaxElements: r.MaxElements, MaxBytes: config.Size(r.MaxBytes)}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/topology/takeover"
@@ -44,6 +45,7 @@ type Options struct {
 	Hits     *hits.Recorder
 	Mirror   func() mirror.Stats // nil without a mirror
 	LogDrops func() uint64
+	Lazyfree func() *lazyfree.Status
 }
 
 // Server is a running admin server.

@@ -16,16 +16,18 @@ import (
 
 	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/redis/address"
 )
 
 // scene is a proxy's state, which a test sets by hand.
 type scene struct {
-	options Options
-	tap     *hits.Tap
-	cfg     atomic.Pointer[config.Config]
-	down    atomic.Bool
+	options  Options
+	tap      *hits.Tap
+	cfg      atomic.Pointer[config.Config]
+	down     atomic.Bool
+	lazyfree atomic.Pointer[lazyfree.Status]
 
 	mu       sync.Mutex
 	counters metrics.Counters
@@ -36,7 +38,8 @@ func newScene() *scene {
 	s.cfg.Store(config.Default())
 	s.options = Options{
 		Addr: "127.0.0.1:0", Version: "v1.2.3", Logger: zap.NewNop(), Config: s.cfg.Load, LogDrops: func() uint64 { return 0 },
-		Hits: hits.NewRecorder(hits.Options{Logger: zap.NewNop(), Config: s.cfg.Load}),
+		Lazyfree: s.lazyfree.Load,
+		Hits:     hits.NewRecorder(hits.Options{Logger: zap.NewNop(), Config: s.cfg.Load}),
 		Counters: func() *metrics.Counters {
 			var sum metrics.Counters
 			s.count(sum.Add)

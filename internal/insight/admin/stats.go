@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/redis/command"
@@ -35,6 +36,7 @@ type stats struct {
 	Shards        map[string]uint64 `json:"shards"`
 	LogDrops      uint64            `json:"log_drops"`
 	Mirror        *mirrorStats      `json:"mirror"`
+	Lazyfree      *lazyfree.Status  `json:"lazyfree"` // null unless a setting is known to be off
 }
 
 type commandStats struct {
@@ -75,7 +77,7 @@ type outcomes struct {
 
 func readStats(o Options, started time.Time) *stats {
 	cfg := o.Config()
-	s := &stats{Version: o.Version, Mode: string(cfg.Mode), Upstream: cfg.Upstream.String(), LogDrops: o.LogDrops()}
+	s := &stats{Version: o.Version, Mode: string(cfg.Mode), Upstream: cfg.Upstream.String(), LogDrops: o.LogDrops(), Lazyfree: o.Lazyfree()}
 	for _, listen := range cfg.Listen {
 		s.Listen = append(s.Listen, listen.String())
 	}

@@ -1,5 +1,5 @@
 // Package check is `respguard check`: it reports on a configuration and the servers behind it, and
-// explains what the proxy would do with a command. It changes nothing on any server.
+// explains what the proxy would do with a command. Only Fix changes anything on a server.
 package check
 
 import (
@@ -69,10 +69,8 @@ func (r *Report) upstream(ctx context.Context, cfg *config.Config, endpoint *top
 		nodes = append(nodes, shard.Node())
 	}
 	for _, shard := range layout.Shards {
-		for _, replica := range shard.Replicas {
-			if layout.Kind != topology.Standalone {
-				nodes = append(nodes, topology.Node{Network: replica.Network, Addr: replica.Addr})
-			}
+		if layout.Kind != topology.Standalone {
+			nodes = append(nodes, shard.ReplicaNodes()...)
 		}
 	}
 	reports := make([]Report, len(nodes))

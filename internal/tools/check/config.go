@@ -45,7 +45,12 @@ func (r *Report) policy(cfg *config.Config) {
 		denied = fmt.Sprintf("%s %s", set.Denied.Action, strings.Join(set.Denied.Commands, ", "))
 	}
 	r.add(OK, "policy", "mode %s, %s", cfg.Mode, listing.Count(int64(len(cfg.Exemptions)), "exemption"))
-	r.add(OK, "policy", "big_read: %s above %s or %v", set.BigRead.Action, listing.Count(set.BigRead.MaxElements, "element"), set.BigRead.MaxBytes)
+	sized := func(name string, rule config.Rule) {
+		r.add(OK, "policy", "%s: %s above %s or %v", name, rule.Action, listing.Count(rule.MaxElements, "element"), rule.MaxBytes)
+	}
+	sized(config.RuleBigRead, set.BigRead)
+	sized(config.RuleBigWrite, set.BigWrite)
+	r.add(OK, "policy", "slow: %s above %v", set.Slow.Action, set.Slow.MaxTime)
 	r.add(OK, "policy", "keys: %s; big_del: %s; big_value: %s above %v; denied: %s",
 		set.Keys.Action, set.BigDel.Action, set.BigValue.Action, set.BigValue.MaxBytes, denied)
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/redis/resp"
 )
 
@@ -16,6 +18,8 @@ type facts struct {
 	hello    fields
 	info     fields
 	settings fields
+
+	slowlogErr error // the server's refusal of SLOWLOG GET
 }
 
 type fields map[string]string
@@ -28,8 +32,8 @@ func (f fields) number(name string) int64 {
 
 // settingPatterns covers what the checks read. "*" would fetch the server's passwords as well.
 var settingPatterns = []string{
-	"*lazy*", "maxmemory*", "append*", "save", "*-incremental-fsync",
-	"list-compress-depth", "proto-max-bulk-len", "client-output-buffer-limit",
+	lazyfree.Pattern, "maxmemory*", "append*", "save", "*-incremental-fsync",
+	"list-compress-depth", "proto-max-bulk-len", "client-output-buffer-limit", slowlogThreshold, slowlogLength,
 }
 
 func gather(ctx context.Context, client *redis.Client) (*facts, error) {
@@ -57,8 +61,14 @@ func gather(ctx context.Context, client *redis.Client) (*facts, error) {
 		}
 		maps.Copy(f.settings, settings)
 	}
+	f.slowlogErr = client.Do(ctx, "SLOWLOG", "GET", 0).Err()
+	if noReply(f.slowlogErr) {
+		return nil, f.slowlogErr
+	}
 	return f, nil
 }
+
+func (f *facts) role() string { return cmp.Or(f.hello["role"], f.info["role"]) }
 
 // noReply reports whether err is a failure to get an answer. An error reply is an answer.
 func noReply(err error) bool { return err != nil && !resp.IsReply(err) }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/tools/listing"
 )
 
@@ -30,8 +31,8 @@ func (r *Report) identity(f *facts, isPrimary bool) {
 		r.add(OK, "version", "%s %s", product, version)
 	}
 
-	switch role := cmp.Or(f.hello["role"], f.info["role"]); {
-	case role == "master":
+	switch {
+	case f.role() == "master":
 		r.add(OK, "role", "primary (master)")
 	case isPrimary:
 		r.add(Warn, "role", "replica: it turns clients' writes away").Fix = "unless that is meant, give the primary's address, or the sentinels'"
@@ -44,12 +45,8 @@ func (r *Report) identity(f *facts, isPrimary bool) {
 }
 
 func (r *Report) settings(f *facts, cfg *config.Config) {
-	if len(f.settings) == 0 {
-		r.add(Warn, "lazyfree", "not checked, since CONFIG GET is not available to this login").
-			Fix = "in the server's own configuration, set lazyfree-lazy-server-del, lazyfree-lazy-expire and lazyfree-lazy-eviction to yes"
-	} else {
-		r.lazyfree(f)
-	}
+	r.lazyfree(f)
+	r.slowlog(f, cfg)
 	r.eviction(f)
 	r.persistence(f)
 	r.limits(f, cfg)
@@ -60,21 +57,15 @@ func configSet(name, value string) string {
 }
 
 func (r *Report) lazyfree(f *facts) {
-	before := len(r.Findings)
-	for _, setting := range []struct{ name, stall string }{
-		{"lazyfree-lazy-server-del", "overwriting a big key (SET, RENAME, a STORE) stalls Redis"},
-		{"lazyfree-lazy-expire", "a big key that expires stalls Redis"},
-		{"lazyfree-lazy-eviction", "evicting a big key stalls Redis"},
-		{"lazyfree-lazy-user-del", "a DEL in a script, or from a client that bypasses the proxy, stalls Redis"},
-		{"lazyfree-lazy-user-flush", "FLUSHDB and FLUSHALL without ASYNC can stall Redis"},
-		{"replica-lazy-flush", "a replica stalls as it drops its data for a full resync"},
-	} {
-		if f.settings[setting.name] == "no" {
-			r.add(Warn, "lazyfree", "%s is no: %s", setting.name, setting.stall).Fix = configSet(setting.name, "yes")
-		}
-	}
-	if len(r.Findings) == before {
+	off := lazyfree.Off(f.settings)
+	switch {
+	case len(f.settings) == 0:
+		r.add(Warn, "lazyfree", "not checked, since CONFIG GET is not available to this login").Fix = parametersToSet(lazyfree.Names(lazyfree.Settings()))
+	case len(off) == 0:
 		r.add(OK, "lazyfree", "Redis frees big keys in the background")
+	}
+	for _, setting := range off {
+		r.add(Warn, "lazyfree", "%s is no: %s", setting.Name, setting.Stall).Fix = "respguard check --fix, or " + configSet(setting.Name, "yes")
 	}
 }
 

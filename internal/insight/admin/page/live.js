@@ -66,6 +66,7 @@ const recentStart = () => (state.recent.length > 1 ? state.recent[0] : null);
 const observing = () => (state.stats ?? state.policy)?.mode === "observe";
 const groupLabel = (group) => (observing() && { blocked: "would block", rewritten: "would rewrite" }[group]) || group;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
+const firstFew = (names) => names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 
 function showStatus() {
   const { stats, problem, failure } = state;
@@ -75,7 +76,10 @@ function showStatus() {
     failure && notice("red", "The proxy does not answer.", `${failure}. Trying again; the figures below are old.`),
     !failure && problem && notice("red", "Redis is not ready.", problem),
     !failure && stats && rates(recentStart(), stats).failedProbes > 0 && recentStart() &&
-      notice("amber", "Size probes are failing.", "Their commands go through unguarded. The log gives the cause."));
+      notice("amber", "Size probes are failing.", "Their commands go through unguarded. The log gives the cause."),
+    !failure && stats?.lazyfree && notice("amber", "Lazyfree settings are off.", [
+      "A big key that is overwritten or expires can stall Redis. Run ", h("code", "respguard check --fix"),
+      ` to turn on ${stats.lazyfree.off.join(", ")} on ${firstFew(stats.lazyfree.nodes)}.`]));
   if (!stats) return;
   show($("#status"),
     observing() ? pill("amber", "Observing: nothing is refused") : pill("blue", "Enforcing"),

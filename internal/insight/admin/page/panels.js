@@ -55,7 +55,7 @@ function showConnections() {
 
 function showPolicy() {
   const { policy } = state;
-  const limits = (r) => [r.max_elements > 0 && `${whole(r.max_elements)} elements`, r.max_bytes > 0 && size(r.max_bytes)].filter(Boolean).join(" or ");
+  const limits = (r) => [r.max_elements > 0 && `${whole(r.max_elements)} elements`, r.max_bytes > 0 && size(r.max_bytes), r.max_time_ms > 0 && `${r.max_time_ms} ms`].filter(Boolean).join(" or ");
   const tones = { block: "red", log: "blue", off: "grey" };
   const scope = (e) => ["command", "key", "user", "client_name", "cidr", "db"].filter((name) => name in e).map((name) => `${name} ${e[name]}`).join(", ");
   show($("#policy"), heading("Policy in force", `${policy.mode} mode`),
