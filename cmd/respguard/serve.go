@@ -83,7 +83,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 	if err != nil {
 		return err
 	}
-	settings := lazyfree.NewWatcher(lazyfree.Options{Endpoint: endpoint, Tracker: tracker, Logger: log.Logger, SetLazyExpire: func(bool) {}})
+	settings := lazyfree.NewWatcher(lazyfree.Options{Endpoint: endpoint, Tracker: tracker, Logger: log.Logger, SetLazyExpire: parts.Guard.SetLazyExpire})
 	plan, err := takeover.Decide(ctx, cfg)
 	if err != nil {
 		return err
