@@ -62,10 +62,7 @@ func (a *analysis) evaluate(expression ast.Expr) value {
 	case *ast.UnaryMinusOpExpr:
 		return a.arithmetic(number(-1), "*", a.single(e.Expr))
 	case *ast.LogicalOpExpr:
-		a.escape(a.single(e.Lhs))
-		a.conditional++
-		a.escape(a.single(e.Rhs))
-		a.conditional--
+		return a.logical(e)
 	case *ast.RelationalOpExpr:
 		a.expression(e.Lhs)
 		a.expression(e.Rhs)
@@ -80,6 +77,18 @@ func (a *analysis) evaluate(expression ast.Expr) value {
 			}
 			a.escape(a.single(field.Value))
 		}
+	}
+	return value{}
+}
+
+func (a *analysis) logical(e *ast.LogicalOpExpr) value {
+	left := a.single(e.Lhs)
+	a.escape(left)
+	a.conditional++
+	a.escape(a.single(e.Rhs))
+	a.conditional--
+	if e.Operator == "or" && left.word != nil { // Bind fails where the default would be used
+		return left
 	}
 	return value{}
 }

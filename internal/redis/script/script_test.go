@@ -48,6 +48,7 @@ var callCases = []struct{ text, want string }{
 	{`redis.call('hlen', KEYS[1])`, ""},
 	{`redis.call('hvals', KEYS[4])`, ""},
 	{`redis.call('hvals', KEYS['1']) redis.call('hvals', KEYS[0]) redis.call('hvals', KEYS[1.5])`, ""},
+	{`redis.call('keys', ARGV[1] or '*') redis.call('keys', ARGV[4] or '*') redis.call('keys', ARGV[1] and '*')`, "keys x"},
 	{`redis.call('keys', ARGV[1] .. ':' .. 5 .. '*')`, "keys x:5*"},
 	{`redis.call('lrange', tostring(KEYS[1]), tonumber('3'), tonumber(ARGV[2]))`, "lrange a 3 7"},
 	{`redis.call('lrange', KEYS[1], 0, tonumber(ARGV[3]))`, ""},

@@ -35,11 +35,11 @@ var grammar = map[string][]string{
 		"redis.pcall('rename', <key>, <key>)", "pcall(redis.call, 'del', <key>)", "<call>('select', 1)", "<call>('flushdb')",
 	},
 	"table": {"KEYS", "ARGV", "keys", "KEYS, 2"},
-	"key":   {"KEYS[1]", "KEYS[2]", "keys[2]", "k", "k", "'a'", "ARGV[1]", "(unpack(KEYS))", "tostring(k)", "'' .. KEYS[1]"},
+	"key":   {"KEYS[1]", "KEYS[2]", "keys[2]", "k", "k", "'a'", "ARGV[1]", "(unpack(KEYS))", "tostring(k)", "'' .. KEYS[1]", "(KEYS[3] or 'b')"},
 	"text": {
 		"<key>", "k .. <score> .. '*'", `'\97\0\x41\q\\\"\2550'`, "'a\\\r\nb'", "[[\r\na\n\rb\\n]]", "[==[]=]]]==]", "\"\xff\\t\"",
 	},
-	"number": {"0", "-1", "n", "010", "0xfF", "1e2", "3.", "2 * -n", "ARGV[2]", "tonumber(ARGV[2])", "tonumber(ARGV[3])", "#KEYS"},
+	"number": {"0", "-1", "n", "010", "0xfF", "1e2", "3.", "2 * -n", "ARGV[2]", "tonumber(ARGV[2])", "tonumber(ARGV[3])", "#KEYS", "(tonumber(ARGV[1]) or 4)"},
 	"score": {
 		"<number>", "0.1", ".5", "-1 / 64", "1e8", "1e13", "1e14", "99999999999999", "123456.015625", "1e-7", "tostring(1 / 3)", "1 / 0",
 	},
