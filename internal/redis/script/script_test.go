@@ -64,7 +64,7 @@ var callCases = []struct{ text, want string }{
 	{`for _, name in ipairs(redis.call('keys', ARGV[1])) do redis.call('del', name) end`, "keys x"},
 	{`local found = redis.call('keys', ARGV[1])
 	  for at = 1, #found, 500 do redis.call('del', unpack(found, at, math.min(at + 499, #found))) end`, "keys x"},
-	{`if redis.call('get', KEYS[1]) ~= ARGV[1] then return 0 end return redis.call('del', KEYS[1])`, ""},
+	{`if redis.call('get', KEYS[1]) ~= ARGV[1] then return 0 end return redis.call('del', KEYS[1])`, "get a"},
 	{`local hits = redis.call('incr', KEYS[1]) if hits == 1 then redis.call('pexpire', KEYS[1], ARGV[2]) end`, ""},
 	{`local rcall = redis.call
 	  local function drop(id) rcall('del', ARGV[1] .. id) end

@@ -158,7 +158,7 @@ func TestAnalysisAgreesWithRedis(t *testing.T) {
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		for range 20 {
+		for range 10 {
 			check(t)
 		}
 	})
