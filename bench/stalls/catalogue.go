@@ -41,7 +41,7 @@ var (
 	hash     = &dataset{key: "hash", fill: `1000000*(HSET hash m# v;)`}
 	set      = &dataset{key: "set", fill: `1000000*(SADD set m#;)`}
 	list     = &dataset{key: "list", fill: `1000000*(RPUSH list m#;)`}
-	repeats  = &dataset{key: "repeats", fill: `500000*(RPUSH repeats a b;)`}
+	repeats  = &dataset{key: "repeats", fill: `100000*(RPUSH repeats a b c d e f g h i j;)`}
 	zset     = &dataset{key: "zset", fill: `1000000*(ZADD zset # m#;)`}
 	lex      = &dataset{key: "lex", fill: `1000000*(ZADD lex 0 m#;)`}
 	geo      = &dataset{key: "geo", fill: `1000000*(GEOADD geo 10.# 50.# m#;)`}
@@ -140,10 +140,10 @@ var catalogue = []way{
 	{name: "xreadgroup", data: stream, send: `XREADGROUP GROUP g c STREAMS stream >`},
 	{name: "xdel-wide", data: stream, send: `XDEL stream 300000*(#-0)`},
 	{name: "xtrim", data: stream, send: `XTRIM stream MAXLEN 10`},
-	{name: "xadd-maxlen", data: stream, send: `XADD stream MAXLEN 10 * f v`},
 	{name: "xpending-idle", data: pending, send: `XPENDING pending g IDLE 86400000 - + 10`},
-	{name: "xautoclaim", data: pending, send: `XAUTOCLAIM pending g other 0 0 COUNT {1000000}`},
+	{name: "xautoclaim", data: pending, send: `XAUTOCLAIM pending g other 0 0 COUNT {300000}`},
 	{name: "xack-wide", data: pending, send: `XACK pending g 300000*(#-0)`},
+	{name: "xadd-delref", data: pending, send: `XADD pending DELREF MAXLEN 10 * f v`, since: version{8, 2}},
 	{name: "xgroup-delconsumer", data: pending, send: `XGROUP DELCONSUMER pending g c`},
 	{name: "xgroup-destroy", data: pending, send: `XGROUP DESTROY pending g`},
 
