@@ -50,7 +50,7 @@ var (
 	array    = &dataset{key: "array", fill: `1000000*(ARSET array # element#;)`}
 	blob     = &dataset{fill: `SETRANGE blob {200000000} x`}
 	field    = &dataset{fill: `HSET field f {200000000B}`}
-	texts    = &dataset{fill: `MSET a {8192B} b {8192B}`}
+	texts    = &dataset{fill: `MSET text1 {8192B} text2 {8192B}`}
 	small    = &dataset{fill: `SADD small a b c; 5000*(HSET medium m# v;)`}
 	counters = &dataset{fill: `PFADD h 10000*(m#); 3000*(COPY h h#;)`}
 
@@ -158,7 +158,7 @@ var catalogue = []way{
 	{name: "bitop", data: blob, send: `BITOP NOT other blob`},
 	{name: "getdel-huge", data: blob, send: `GETDEL blob`, unforeseen: valueSize},
 	{name: "hget-huge", data: field, send: `HGET field f`, unforeseen: valueSize},
-	{name: "lcs", data: texts, send: `LCS a b LEN`, since: version{7, 0}},
+	{name: "lcs", data: texts, send: `LCS text1 text2 LEN`, since: version{7, 0}},
 	{name: "pfcount-many", data: counters, send: `PFCOUNT 3000*(h#)`},
 	{name: "pfmerge-many", data: counters, send: `PFMERGE other 3000*(h#)`},
 
