@@ -222,9 +222,9 @@ func TestCostlyCommandsThatAreOnlyLogged(t *testing.T) {
 	for _, c := range [][3]string{
 		{"XREAD STREAMS stream 0", "*1\r\n*2\r\n$6\r\nstream\r\n" + array(n), "stream"},
 		{"XREADGROUP GROUP group me STREAMS stream >", "*1\r\n*2\r\n$6\r\nstream\r\n" + array(n), "stream"},
+		{"LPOS list none", "$-1", "list"},
 		{"LREM list 0 none", ":0", "list"},
 		{"LTRIM list 0 0", "+OK", "list"},
-		{"GEOSEARCH zset FROMLONLAT 0 0 BYRADIUS 1 km", array(0), "zset"},
 		{"ZREMRANGEBYSCORE zset -inf +inf", fmt.Sprint(":", n), "zset"},
 	} {
 		s.expect(c[0], c[1])
@@ -232,10 +232,10 @@ func TestCostlyCommandsThatAreOnlyLogged(t *testing.T) {
 	}
 }
 
-func TestScriptsAreNotGuardedButTheirBigRepliesAreLogged(t *testing.T) {
+func TestBigRepliesOfScriptsThatPassAreLogged(t *testing.T) {
 	s := start(t, "")
 	s.fill("hash", "h", limit+1)
-	const script = "return redis.call('hkeys', 'h')"
+	const script = "if #ARGV == 0 then return redis.call('hkeys', 'h') end"
 	sha := strings.Fields(s.client.Do("SCRIPT", "LOAD", script))[1]
 	s.expect(fmt.Sprintf("EVAL %q 0 ; EVALSHA %s 0", script, sha), array(limit+1), array(limit+1))
 	for _, command := range []string{"EVAL", "EVALSHA"} {
