@@ -57,7 +57,7 @@ func (g *Guard) hit(action hits.Action, spec *command.Spec, f *rules.Finding) hi
 	}
 	library, _ := g.profile.Library()
 	hit := hits.Hit{
-		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, DB: g.session.CurrentDB(),
+		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, ScriptKey: f.ScriptKey, DB: g.session.CurrentDB(),
 		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON,
 		Client: hits.Client{Addr: g.profile.Addr(), Name: g.profile.ShortName(), Library: library, User: g.router.Group().User},
 	}

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -62,6 +64,7 @@ const (
 	refusals class = iota
 	rewrites
 	observations
+	stalls // the observed hits of the rule slow
 	classes
 )
 
@@ -76,25 +79,56 @@ func (a Action) class() class {
 	}
 }
 
+func (l Label) class() class {
+	if l.Action == Observed && l.Rule == config.RuleSlow {
+		return stalls
+	}
+	return l.Action.class()
+}
+
+// Origin says how a command came to Redis. It is empty for one that a client has sent through this proxy.
+type Origin string
+
+// The origins.
+const (
+	Probe    Origin = "probe"    // the proxy has sent it for the client, as a probe or a step
+	External Origin = "external" // it did not come through this proxy, so its user and database are not known
+)
+
 // Client says who sent a command.
 type Client struct {
 	Addr, Name, Library, User string
+	Origin                    Origin
 }
 
-// Hit is one command that met a rule or showed a big key. Key is copied; the
+func (c *Client) senderID() senderID { return senderID{c.Name, c.Library, c.User, c.Origin} }
+
+// Hit is one command that met a rule or showed a big key. Key and ScriptKey are copied; the
 // strings are kept, so they must not alias a buffer.
 type Hit struct {
-	Action   Action
-	Rule     string
-	Command  string // upper case
-	Key      []byte // the pattern for KEYS, the SHA for a script
-	DB       int
-	Type     string // "" if not known
-	Elements int64  // 0 if not known
-	Bytes    int64  // 0 if not known
-	Served   int64  // bytes of reply that went to the client
-	JSON     bool   // the value looks like JSON
-	Shard    string // the node's address, on a Cluster
-	Client   Client
-	Cost     rules.Cost // unless it was only observed
+	Action    Action
+	Rule      string
+	Command   string // upper case
+	Key       []byte // the pattern for KEYS, the SHA for a script
+	ScriptKey []byte // a script's first key
+	DB        int
+	Type      string // "" if not known
+	Elements  int64  // 0 if not known
+	Bytes     int64  // 0 if not known
+	Served    int64  // bytes of reply that went to the client
+	JSON      bool   // the value looks like JSON
+	Shard     string // the node's address, on a Cluster
+	Client    Client
+	Cost      rules.Cost // unless it was only observed
+
+	// Duration is how long a slow command ran. Ended is set if that may have been long ago.
+	Duration time.Duration
+	Ended    time.Time
+}
+
+func (h *Hit) label() Label { return Label{h.Rule, h.Action} }
+
+// milliseconds rounds a duration to a tenth of a millisecond.
+func milliseconds(d time.Duration) float64 {
+	return float64(d.Round(100*time.Microsecond).Microseconds()) / 1000
 }

@@ -17,7 +17,7 @@ const (
 	firstRepeat   = time.Second
 	longestRepeat = time.Minute
 
-	// Each class of action has this budget for lines that name a key, and again
+	// Each class of hit has this budget for lines that name a key, and again
 	// for lines that name a pattern.
 	maxOpenLines   = 200
 	newLinesAtOnce = 100
@@ -49,7 +49,7 @@ type lineID uint64
 
 // line stands for a log line that has been written, and its repeats since.
 type line struct {
-	latest  Hit    // without its Key
+	latest  Hit    // without its Key, and with the longest Duration of those pending
 	name    string // the key or its pattern
 	kind    Kind
 	pending uint64
@@ -88,13 +88,13 @@ func newHitLog(logger *zap.Logger, names namer) *hitLog {
 // add logs a row's first hit if it is new, and keeps the others for later.
 func (l *hitLog) add(r *row, kind Kind, pattern []byte, host string, now time.Time) {
 	// Hits come in runs from one client.
-	from := source{Label{r.Rule, r.Action}, r.Command, r.DB, senderID{r.Client.Name, r.Client.Library, r.Client.User}, host}
+	from := source{r.label(), r.Command, r.DB, r.Client.senderID(), host}
 	if from != l.source {
 		l.source, l.sourceHash = from, maphash.Comparable(l.seed, from)
 	}
 	for d, name := range [...][]byte{byKey: r.Key, byPattern: pattern} {
 		id := lineID(l.sourceHash ^ maphash.Bytes(l.seed, name))
-		set := &l.sets[r.Action.class()][d]
+		set := &l.sets[r.label().class()][d]
 		ln := set.lines[id]
 		if ln == nil && !set.admits(now) {
 			continue
@@ -106,17 +106,26 @@ func (l *hitLog) add(r *row, kind Kind, pattern []byte, host string, now time.Ti
 			l.write(&r.Hit, l.nameField(byKey, string(r.Key), kind), 1)
 			repeats--
 		}
-		ln.latest = r.Hit
-		ln.latest.Key = nil
+		ln.setLatest(&r.Hit)
 		l.repeat(ln, repeats)
 		return
 	}
 	l.addUnnamed(from.Label, r.count, now)
 }
 
+func (ln *line) setLatest(h *Hit) {
+	duration := h.Duration
+	if ln.pending > 0 {
+		duration = max(duration, ln.latest.Duration)
+	}
+	scriptKey := append(ln.latest.ScriptKey[:0], h.ScriptKey...)
+	ln.latest = *h
+	ln.latest.Key, ln.latest.ScriptKey, ln.latest.Duration = nil, scriptKey, duration
+}
+
 // addUnnamed counts hits of which the log can tell only the rule and action.
 func (l *hitLog) addUnnamed(label Label, count uint64, now time.Time) {
-	set, id := &l.sets[label.Action.class()][byRule], lineID(maphash.Comparable(l.seed, label))
+	set, id := &l.sets[label.class()][byRule], lineID(maphash.Comparable(l.seed, label))
 	ln := set.lines[id]
 	if ln == nil || ln.expired(now) {
 		ln = set.open(id, now)
@@ -160,12 +169,16 @@ func (l *hitLog) nameField(d detail, name string, kind Kind) zap.Field {
 
 func (l *hitLog) write(h *Hit, name zap.Field, count uint64) {
 	level := zapcore.InfoLevel
-	if h.Action.Refuses() {
+	if h.Action.Refuses() || h.label().class() == stalls {
 		level = zapcore.WarnLevel
 	}
 	db := zap.Int("db", h.DB)
-	if h.Command == "" {
+	if h.Command == "" || h.Client.Origin == External {
 		db = zap.Skip()
+	}
+	ended := zap.Skip()
+	if !h.Ended.IsZero() {
+		ended = zap.String("ended", h.Ended.UTC().Format(time.RFC3339))
 	}
 	if name.String == "" {
 		name = zap.Skip()
@@ -175,12 +188,16 @@ func (l *hitLog) write(h *Hit, name zap.Field, count uint64) {
 		optional(zap.String, "rule", h.Rule),
 		optional(zap.String, "command", h.Command),
 		name,
+		optional(zap.String, "script_key", l.names.scriptKey(string(h.ScriptKey))),
 		db,
+		optional(zap.Float64, "duration_ms", milliseconds(h.Duration)),
+		ended,
 		optional(zap.String, "type", h.Type),
 		optional(zap.Int64, "elements", h.Elements),
 		optional(zap.Int64, "bytes", h.Bytes),
 		optional(zap.String, "shard", h.Shard),
-		optional(zap.String, "client", h.Client.Addr),
+		optional(zap.String, "origin", string(h.Client.Origin)),
+		optional(zap.String, "client", keyname.Text(h.Client.Addr)),
 		optional(zap.String, "client_name", keyname.Text(h.Client.Name)),
 		optional(zap.String, "library", keyname.Text(h.Client.Library)),
 		optional(zap.String, "user", keyname.Text(h.Client.User)),

@@ -126,6 +126,7 @@ func (u *Use) merge(other *Use) {
 	u.Hits += other.Hits
 	u.Served += other.Served
 	u.Elements, u.Bytes = max(u.Elements, other.Elements), max(u.Bytes, other.Bytes)
+	u.DurationMillis, u.ScriptKey = max(u.DurationMillis, other.DurationMillis), cmp.Or(u.ScriptKey, other.ScriptKey)
 	if u.Cost != nil && other.Cost != nil {
 		u.Cost = new(u.Cost.Max(*other.Cost))
 	} else {
@@ -134,7 +135,7 @@ func (u *Use) merge(other *Use) {
 	if u.OnlyKey != nil && (other.OnlyKey == nil || *other.OnlyKey != *u.OnlyKey) {
 		u.OnlyKey = nil
 	}
-	u.Clients = mergeLists(u.Clients, other.Clients, func(s *Sender) senderID { return senderID{s.Name, s.Library, s.User} }, (*Sender).merge)
+	u.Clients = mergeLists(u.Clients, other.Clients, func(s *Sender) senderID { return senderID{s.Name, s.Library, s.User, s.Origin} }, (*Sender).merge)
 }
 
 func (s *Sender) merge(other *Sender) {

@@ -20,6 +20,14 @@ func (n namer) key(name string, kind Kind) string {
 	return keyname.Text(name)
 }
 
+// scriptKey is key for a script's first key, which it may not have.
+func (n namer) scriptKey(name string) string {
+	if name == "" {
+		return ""
+	}
+	return n.key(name, KindKey)
+}
+
 // appendPattern appends the glob that a name is grouped under.
 func appendPattern(dst, name []byte, kind Kind) []byte {
 	if kind == KindScript {
@@ -51,6 +59,8 @@ func (k kinds) of(h *Hit) Kind {
 		return KindGlob
 	case k.scripts[h.Command]:
 		return KindScript
+	case h.Rule == config.RuleSlow: // its key need not be big, and purge must not take it for one
+		return KindCommand
 	default:
 		return KindKey
 	}

@@ -61,7 +61,9 @@ type useID struct {
 type use struct {
 	hits            uint64
 	served          int64
-	elements, bytes int64 // the largest seen
+	elements, bytes int64         // the largest seen
+	duration        time.Duration // the longest
+	scriptKey       string        // of the latest hit
 	cost            rules.Cost
 	key             string // the first seen
 	manyKeys        bool
@@ -71,6 +73,7 @@ type use struct {
 // senderID tells applications apart. The copies of one differ by address.
 type senderID struct {
 	name, library, user string
+	origin              Origin
 }
 
 type sender struct {
@@ -90,7 +93,7 @@ func (rec *record) add(r *row, host string, now time.Time) {
 	rec.shard = cmp.Or(r.Shard, rec.shard)
 	rec.truncated = rec.truncated || r.truncated
 
-	u := rec.uses.count(useID{Label{r.Rule, r.Action}, r.Command}, r.count, maxUses)
+	u := rec.uses.count(useID{r.label(), r.Command}, r.count, maxUses)
 	if u.hits == 0 {
 		u.key = string(r.Key)
 	}
@@ -98,9 +101,12 @@ func (rec *record) add(r *row, host string, now time.Time) {
 	u.hits += r.count
 	u.served += r.Served
 	u.elements, u.bytes = max(u.elements, r.Elements), max(u.bytes, r.Bytes)
-	u.cost = u.cost.Max(r.Cost)
+	u.cost, u.duration = u.cost.Max(r.Cost), max(u.duration, r.Duration)
+	if u.scriptKey != string(r.ScriptKey) {
+		u.scriptKey = string(r.ScriptKey)
+	}
 
-	s := u.senders.count(senderID{r.Client.Name, r.Client.Library, r.Client.User}, r.count, maxSenders)
+	s := u.senders.count(r.Client.senderID(), r.count, maxSenders)
 	s.hits += r.count
 	*s.hosts.count(host, r.count, maxAddresses) += r.count
 }

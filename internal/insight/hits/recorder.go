@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// Records for each class of action.
+	// Records for each class of hit.
 	maxKeys     = 500
 	maxPatterns = 250
 
@@ -169,9 +169,9 @@ func (r *Recorder) collect(now time.Time) {
 }
 
 func (r *Recorder) add(row *row, now time.Time) {
-	r.totals.add(Label{row.Rule, row.Action}, row.count)
+	r.totals.add(row.label(), row.count)
 	row.Client.shorten()
-	c, host := row.Action.class(), hostOf(row.Client.Addr)
+	c, host := row.label().class(), hostOf(row.Client.Addr)
 	score := func(rec *record) float64 { return rec.score(now) }
 
 	kind := r.kinds.of(&row.Hit)

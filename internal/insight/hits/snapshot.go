@@ -60,13 +60,16 @@ type Growth struct {
 // Use is the hits of one command under one rule and action.
 type Use struct {
 	Label
-	Command  string   `json:"command"`
-	Hits     uint64   `json:"hits"`
-	Served   int64    `json:"bytes_served"`
-	Elements int64    `json:"elements"` // the most in any hit
-	Bytes    int64    `json:"bytes"`
-	OnlyKey  *string  `json:"only_key,omitempty"` // in a pattern, if all the hits were on one key
-	Clients  []Sender `json:"clients"`
+	Command  string `json:"command"`
+	Hits     uint64 `json:"hits"`
+	Served   int64  `json:"bytes_served"`
+	Elements int64  `json:"elements"` // the most in any hit
+	Bytes    int64  `json:"bytes"`
+	// DurationMillis is the longest run of a slow command, and ScriptKey a script's latest first key.
+	DurationMillis float64  `json:"duration_ms,omitzero"`
+	ScriptKey      string   `json:"script_key,omitzero"`
+	OnlyKey        *string  `json:"only_key,omitempty"` // in a pattern, if all the hits were on one key
+	Clients        []Sender `json:"clients"`
 	// Cost is the worst of any hit. Observed hits have none, nor have those of the first release.
 	Cost *rules.Cost `json:"cost,omitempty"`
 }
@@ -76,6 +79,7 @@ type Sender struct {
 	Name      string    `json:"name"`
 	Library   string    `json:"library"`
 	User      string    `json:"user"`
+	Origin    Origin    `json:"origin,omitzero"`
 	Hits      uint64    `json:"hits"`
 	Addresses []Address `json:"addresses"`
 }
@@ -132,6 +136,7 @@ func (r *Recorder) entry(rec *record, isPattern bool, now time.Time) Entry {
 	for i := range rec.uses {
 		id, u := &rec.uses[i].key, &rec.uses[i].value
 		shown := Use{Label: id.Label, Command: id.command, Hits: u.hits, Served: u.served, Elements: u.elements, Bytes: u.bytes, Clients: u.clients()}
+		shown.DurationMillis, shown.ScriptKey = milliseconds(u.duration), r.names.scriptKey(u.scriptKey)
 		if isPattern && !u.manyKeys && !r.names.redact {
 			shown.OnlyKey = new(keyname.Text(u.key))
 		}
@@ -146,7 +151,7 @@ func (r *Recorder) entry(rec *record, isPattern bool, now time.Time) Entry {
 func (u *use) clients() []Sender {
 	senders := make([]Sender, len(u.senders))
 	for i, s := range u.senders {
-		senders[i] = Sender{Name: keyname.Text(s.key.name), Library: keyname.Text(s.key.library), User: keyname.Text(s.key.user), Hits: s.value.hits}
+		senders[i] = Sender{Name: keyname.Text(s.key.name), Library: keyname.Text(s.key.library), User: keyname.Text(s.key.user), Origin: s.key.origin, Hits: s.value.hits}
 		for _, host := range s.value.hosts {
 			senders[i].Addresses = append(senders[i].Addresses, Address{host.key, host.value})
 		}
@@ -184,13 +189,13 @@ func (g *Growth) perSecond() float64 { return float64(g.Elements+g.Bytes) / g.Se
 
 func adviceFor(e *Entry, elementLimit int64) []string {
 	if e.Kind == KindScript {
-		return []string{"Scripts are not guarded: have this one read and return its data in pages."}
+		return []string{"Have this script do less in each call: read, remove and return its data in pages."}
 	}
 	facts := advice.Facts{
 		Type: e.Type, Elements: e.Elements, Bytes: e.Bytes, JSON: e.JSON, ElementLimit: elementLimit,
 		NoTTL: e.TTLMillis != nil && *e.TTLMillis < 0, OnlyGrows: e.Growth != nil && e.Growth.OnlyGrows,
 	}
-	if e.Gone {
+	if e.Gone || e.Kind == KindCommand {
 		facts = advice.Facts{} // only its commands can still be improved
 	}
 	for _, u := range e.Uses {

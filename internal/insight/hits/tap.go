@@ -45,7 +45,7 @@ type batch struct {
 // lane holds the hits of one class, with repeats summed.
 type lane struct {
 	rows   []row
-	keys   []byte              // backs each row's Key
+	keys   []byte              // backs each row's Key and ScriptKey
 	recent [recentSlots]uint16 // by hash, the row that a repeat may join; a stale slot fails the comparison
 }
 
@@ -69,8 +69,8 @@ func (t *Tap) Record(h *Hit) {
 	slot := (maphash.Bytes(t.seed, key) ^ maphash.String(t.seed, h.Client.Addr) + uint64(len(h.Command))) % recentSlots
 
 	t.mu.Lock()
-	if !t.batch.lanes[h.Action.class()].add(h, key, slot) {
-		t.batch.overflow.add(Label{h.Rule, h.Action}, 1)
+	if !t.batch.lanes[h.label().class()].add(h, key, slot) {
+		t.batch.overflow.add(h.label(), 1)
 	}
 	t.announce()
 	t.mu.Unlock()
@@ -152,20 +152,26 @@ func (l *lane) add(h *Hit, key []byte, slot uint64) bool {
 		r.count++
 		r.Served += h.Served
 		r.Elements, r.Bytes = max(r.Elements, h.Elements), max(r.Bytes, h.Bytes)
-		r.Cost = r.Cost.Max(h.Cost)
+		r.Cost, r.Duration = r.Cost.Max(h.Cost), max(r.Duration, h.Duration)
 		return true
 	}
-	if len(l.rows) == maxBatchRows || len(l.keys)+len(key) > maxBatchKeyBytes {
+	scriptKey := h.ScriptKey[:min(len(h.ScriptKey), MaxKeyBytes)]
+	if len(l.rows) == maxBatchRows || len(l.keys)+len(key)+len(scriptKey) > maxBatchKeyBytes {
 		return false
 	}
 	l.recent[slot] = uint16(len(l.rows))
-	l.keys = append(l.keys, key...)
 	l.rows = append(l.rows, row{Hit: *h, count: 1, truncated: len(key) < len(h.Key)})
-	l.rows[len(l.rows)-1].Key = l.keys[len(l.keys)-len(key):]
+	added := &l.rows[len(l.rows)-1]
+	added.Key, added.ScriptKey = l.keep(key), l.keep(scriptKey)
 	return true
+}
+
+func (l *lane) keep(key []byte) []byte {
+	l.keys = append(l.keys, key...)
+	return l.keys[len(l.keys)-len(key):]
 }
 
 func (r *row) repeatedBy(h *Hit, key []byte) bool {
 	return bytes.Equal(r.Key, key) && r.Action == h.Action && r.DB == h.DB &&
-		r.Command == h.Command && r.Rule == h.Rule && r.Client == h.Client
+		r.Command == h.Command && r.Rule == h.Rule && r.Client == h.Client && bytes.Equal(r.ScriptKey, h.ScriptKey)
 }

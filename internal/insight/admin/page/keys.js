@@ -9,6 +9,7 @@ const topSender = (e) => e.commands[0]?.clients[0];
 const senderName = (s) => s.name || s.addresses[0]?.host || "unknown";
 const secondsSince = (time) => (Date.parse(state.hits.time) - Date.parse(time)) / 1000;
 const growthRate = ({ growth }) => (growth ? (60 * (growth.elements || growth.bytes)) / growth.seconds : 0);
+const ranFor = (ms) => `ran ${whole(Math.round(ms))} ms`;
 const dash = () => h("span.muted", "–");
 
 // Each column has a value to sort by, which may be a list, and a cell.
@@ -36,7 +37,8 @@ function typeCell(e) {
 }
 
 function sizeCell(e) {
-  const [first, second] = [e.bytes > 0 && size(e.bytes), e.elements > 0 && `${tally(e.elements)} elements`].filter(Boolean);
+  const slowest = Math.max(...e.commands.map((use) => use.duration_ms ?? 0));
+  const [first, second] = [e.bytes > 0 && size(e.bytes), e.elements > 0 && `${tally(e.elements)} elements`, slowest > 0 && ranFor(slowest)].filter(Boolean);
   return [first ?? dash(), second && h("small", second)];
 }
 
@@ -62,7 +64,7 @@ function senderCell(e) {
   return [h("span", h("bdi", senderName(topSender(e)))), h("small", e.commands[0].command, others > 0 && `, +${plural(others, "client")}`)];
 }
 
-const senderID = (s) => JSON.stringify([s.name, s.library, s.user]);
+const senderID = (s) => JSON.stringify([s.name, s.library, s.user, s.origin]);
 
 function details(e) {
   const about = [
@@ -70,12 +72,13 @@ function details(e) {
     `${size(e.bytes_served)} served`, `first hit ${period(secondsSince(e.first_seen))} ago`, `last ${period(secondsSince(e.last_seen))} ago`,
   ];
   const rows = e.commands.flatMap((use) => {
-    const what = () => [[h("code", use.command), h("small", use.rule)], pill(ACTIONS[use.action].tone, ACTIONS[use.action].label)];
+    const notes = [use.rule, use.duration_ms && ranFor(use.duration_ms), use.script_key && `on ${use.script_key}`].filter(Boolean);
+    const what = () => [[h("code", use.command), h("small", h("bdi", notes.join(", ")))], pill(ACTIONS[use.action].tone, ACTIONS[use.action].label)];
     const unlisted = use.hits - sum(use.clients, (s) => s.hits);
     return [
       ...use.clients.map((s) => [
         ...what(), [s.name ? h("bdi", s.name) : h("span.muted", "no name"), h("small", h("bdi", s.library))],
-        s.user ? h("bdi", s.user) : dash(), s.addresses.map((a) => h("div", a.host)), whole(s.hits),
+        s.user ? h("bdi", s.user) : dash(), [...s.addresses.map((a) => h("div", a.host)), s.origin && h("small", s.origin)], whole(s.hits),
       ]),
       ...(unlisted > 0 ? [[...what(), h("span.muted", "others"), "", "", whole(unlisted)]] : []),
     ];
@@ -86,7 +89,7 @@ function details(e) {
 }
 
 function searchText(e) {
-  const uses = e.commands.map((use) => [use.command, use.rule, use.clients.map((s) => [s.name, s.library, s.user, s.addresses.map((a) => a.host)])]);
+  const uses = e.commands.map((use) => [use.command, use.rule, use.script_key, use.clients.map((s) => [s.name, s.library, s.user, s.addresses.map((a) => a.host)])]);
   return [e.key, e.pattern, e.type, e.shard, uses].flat(Infinity).join("\n").toLowerCase();
 }
 
