@@ -18,6 +18,14 @@ groups:
           summary: "Rule {{ $labels.rule }} would refuse commands in enforce mode"
           description: "Fix the client, or add what `respguard report --exemptions` prints."
 
+      # A busy host makes any command slow now and then, so one hit is not enough.
+      - alert: RespguardSlowCommands
+        expr: sum by (job) (increase(respguard_guard_hits_total{rule="slow",action="observed"}[10m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Commands are stalling Redis for longer than rules.slow.max_time"
+          description: "`respguard report` names the command, its key and its client."
+
       - alert: RespguardProbesFailing
         expr: rate(respguard_failed_probes_total[5m]) > 0.01 * rate(respguard_probes_total[5m])
         for: 10m
@@ -58,7 +66,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "p99 latency through {{ $labels.instance }} is {{ $value | humanizeDuration }}"
-          description: "Look at the observed hits, and at Redis's SLOWLOG: scripts are not guarded."
+          description: "Look at the hits of the rule slow. If there are none, look at the network and at Redis's LATENCY DOCTOR."
 
       - alert: RespguardBuffersFilling
         expr: respguard_buffered_bytes > 0.8 * respguard_buffered_bytes_limit

@@ -75,7 +75,7 @@ func (p *Policy) allowPast(r *rule, spec *command.Spec, s config.Exemption, now 
 	// A hit names one key. A command's other keys must be exempt too, except in a
 	// read, where a key that is wholly exempt counts as empty.
 	a := allow()
-	if spec.Flags.Has(command.SingleKey) || r == p.keys || (r == p.bigRead && a.isUnlimited()) {
+	if spec.Flags.Has(command.SingleKey) || r == p.keys || r == p.slow || (r == p.bigRead && a.isUnlimited()) {
 		return a
 	}
 	s.Key = ""

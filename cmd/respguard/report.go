@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/tools/listing"
 	"github.com/respguard/respguard/internal/tools/report"
 )
@@ -43,7 +42,7 @@ It exits with 3 if --fail-on is met, and with 1 if any proxy could not be read.`
 	flags.Var(&f.format, "format", "table, json or csv")
 	flags.StringVar(&f.by, "by", "key", "a row for each key or pattern")
 	flags.IntVar(&f.limit, "limit", 50, "rows of the table; 0 for all")
-	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite or observed")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite or observed; or this rule, such as slow")
 	flags.BoolVar(&f.exemptions, "exemptions", false, "print the exemptions that would let through what the policy in force would refuse")
 	flags.StringVar(&f.token, "token", "", "the proxies' admin token (default $RESPGUARD_ADMIN_TOKEN)")
 	return cmd
@@ -61,15 +60,15 @@ func (f *reportFlags) run(cmd *cobra.Command, addresses []string) error {
 	if merged == nil {
 		return err
 	}
-	for _, action := range failOn {
-		if n := merged.Count(action); n > 0 {
-			return listing.ExitError{Code: listing.ExitFound, Err: errors.Join(fmt.Errorf("hits with the action %s: %d", action, n), err)}
+	for _, condition := range failOn {
+		if n := merged.Matching(condition); n > 0 {
+			return listing.ExitError{Code: listing.ExitFound, Err: errors.Join(fmt.Errorf("hits with %s: %d", condition, n), err)}
 		}
 	}
 	return err
 }
 
-func (f *reportFlags) check(cmd *cobra.Command) (failOn []hits.Action, err error) {
+func (f *reportFlags) check(cmd *cobra.Command) (failOn []report.Condition, err error) {
 	switch {
 	case f.by != "key" && f.by != "pattern":
 		return nil, fmt.Errorf("--by %q: use key or pattern", f.by)
@@ -80,9 +79,10 @@ func (f *reportFlags) check(cmd *cobra.Command) (failOn []hits.Action, err error
 	case len(f.failOn) == 0 && cmd.Flags().Changed("fail-on"):
 		return nil, errors.New("--fail-on is empty: name an action, such as would_block")
 	}
-	failOn = make([]hits.Action, len(f.failOn))
+	failOn = make([]report.Condition, len(f.failOn))
 	for i, name := range f.failOn {
-		if err := failOn[i].UnmarshalText([]byte(strings.TrimSpace(name))); err != nil {
+		failOn[i], err = report.ParseCondition(strings.TrimSpace(name))
+		if err != nil {
 			return nil, fmt.Errorf("--fail-on: %w", err)
 		}
 	}

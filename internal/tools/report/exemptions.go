@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/tools/listing"
@@ -78,7 +79,7 @@ func (s scope) write(out *bytes.Buffer, reason string) {
 func keyGlob(e *hits.Entry, use *hits.Use) string {
 	// A command passes only if all its keys are exempt, and a hit names only the big ones.
 	oneKey := e.Kind == hits.KindKey && takesOneKey(use.Command)
-	if !oneKey && e.Kind != hits.KindGlob {
+	if !oneKey && e.Kind != hits.KindGlob && use.Rule != config.RuleSlow { // that rule matches only the name in its hit
 		return ""
 	}
 	glob := globOf(e, use)

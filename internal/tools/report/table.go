@@ -71,6 +71,7 @@ func (r *Report) WriteCSV(w io.Writer, view View) error {
 	table := listing.Table{Columns: []string{
 		"action", "rule", "command", "key", "db", "type", "elements", "bytes", "ttl_ms", "hits",
 		"client_name", "library", "user", "addresses", "shard", "first_seen", "last_seen", "advice",
+		"duration_ms", "script_key", "origin",
 	}}
 	for _, x := range r.rows(view) {
 		e := x.entry
@@ -79,7 +80,8 @@ func (r *Report) WriteCSV(w io.Writer, view View) error {
 			ttl = listing.TTL(*e.TTLMillis)
 		}
 		table.Rows = append(table.Rows, append(x.subjectCells(), ttl, x.sender.Hits,
-			x.sender.Name, x.sender.Library, x.sender.User, strings.Join(x.hosts(), " "), e.Shard, e.FirstSeen, e.LastSeen, strings.Join(e.Advice, " ")))
+			x.sender.Name, x.sender.Library, x.sender.User, strings.Join(x.hosts(), " "), e.Shard, e.FirstSeen, e.LastSeen, strings.Join(e.Advice, " "),
+			listing.Known(x.use.DurationMillis), listing.Known(listing.Key(keyname.Parse(x.use.ScriptKey))), string(x.sender.Origin)))
 	}
 	return table.WriteCSV(w)
 }
@@ -90,6 +92,13 @@ func (x row) subjectCells() []any {
 		x.use.Action, x.use.Rule, x.use.Command, listing.Key(keyname.Parse(e.Key)), e.DB,
 		listing.Known(e.Type), listing.Known(e.Elements), listing.Known(listing.Bytes(e.Bytes)),
 	}
+}
+
+func (x row) slowest() any {
+	if x.use.DurationMillis == 0 {
+		return nil
+	}
+	return fmt.Sprintf("%.0f ms", x.use.DurationMillis)
 }
 
 func (x row) hosts() []string {
@@ -143,6 +152,10 @@ func textTable(rows []row, view View) listing.Table {
 		name = "pattern"
 	}
 	table := listing.Table{Columns: []string{"action", "rule", "command", name, "db", "type", "elements", "size", "hits", "client", "user", "from"}}
+	anySlow := slices.ContainsFunc(rows, func(x row) bool { return x.use.DurationMillis > 0 })
+	if anySlow {
+		table.Columns = append(table.Columns, "slowest")
+	}
 	for _, x := range rows {
 		client, hosts := cmp.Or(x.sender.Name, x.sender.Library), x.hosts()
 		switch {
@@ -151,7 +164,14 @@ func textTable(rows []row, view View) listing.Table {
 		case len(hosts) > 2:
 			hosts = append(hosts[:2], "...")
 		}
-		table.Rows = append(table.Rows, append(x.subjectCells(), x.sender.Hits, listing.Known(client), listing.Known(x.sender.User), listing.Known(strings.Join(hosts, " "))))
+		if x.sender.Origin != "" {
+			hosts = append(hosts, "("+string(x.sender.Origin)+")")
+		}
+		cells := append(x.subjectCells(), x.sender.Hits, listing.Known(client), listing.Known(x.sender.User), listing.Known(strings.Join(hosts, " ")))
+		if anySlow {
+			cells = append(cells, x.slowest())
+		}
+		table.Rows = append(table.Rows, cells)
 	}
 	return table
 }
