@@ -16,7 +16,7 @@ const slowRefusedFor = tick(time.Minute)
 // call and aliases args.
 func (j *Judge) InspectSlow(spec *command.Spec, args [][]byte, c *Client, now time.Time) (f Finding, ok bool) {
 	p := j.guard.Policy()
-	if !p.slow.isOn() || spec.Flags.Has(command.Admin) {
+	if !p.logsAsSlow(spec) {
 		return f, false
 	}
 	f, id := j.describeSlow(spec, args, c.DB)
@@ -25,6 +25,16 @@ func (j *Judge) InspectSlow(spec *command.Spec, args [][]byte, c *Client, now ti
 		j.guard.addMark(firstKey(spec, args), mark{markID: id, at: j.guard.tick(now)})
 	}
 	return f, true
+}
+
+// DescribeSlow is InspectSlow for a command that no client has sent through this proxy. It leads to no refusal.
+func (j *Judge) DescribeSlow(spec *command.Spec, args [][]byte) (f Finding, ok bool) {
+	f, _ = j.describeSlow(spec, args, 0)
+	return f, j.guard.Policy().logsAsSlow(spec)
+}
+
+func (p *Policy) logsAsSlow(spec *command.Spec) bool {
+	return p.slow.isOn() && !spec.Flags.Has(command.Admin)
 }
 
 func canRefuseAsSlow(spec *command.Spec) bool {

@@ -18,6 +18,7 @@ import (
 	"github.com/respguard/respguard/internal/topology/takeover"
 	"github.com/respguard/respguard/proxy"
 	"github.com/respguard/respguard/proxy/session"
+	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -74,6 +75,9 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 		Config: cfg, Guard: rules.NewGuard(policy), Topology: tracker, Log: log.Logger,
 		Hits: hits.NewRecorder(hits.Options{Logger: log.Logger, Config: inForce, Tracker: tracker}),
 	}
+	if parts.Slow, err = slow.NewWatcher(slow.Options{Config: cfg, Guard: parts.Guard, Hits: parts.Hits, Tracker: tracker, Log: log.Logger}); err != nil {
+		return err
+	}
 	if cfg.Mirror.Address != nil {
 		if parts.Mirror, err = mirror.New(cfg, parts.Guard.Scripts(), log.Logger); err != nil {
 			return err
@@ -113,6 +117,7 @@ func serve(ctx context.Context, cfg *config.Config, source *config.Source, log *
 	running.Go(func() { tracker.Run(background) })
 	running.Go(func() { parts.Hits.Run(background) })
 	running.Go(func() { settings.Run(background) })
+	running.Go(func() { parts.Slow.Run(background) })
 	if parts.Mirror != nil {
 		running.Go(func() { parts.Mirror.Run(background) })
 	}

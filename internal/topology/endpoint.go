@@ -85,8 +85,8 @@ func (e *Endpoint) Dial(ctx context.Context, node Node) (net.Conn, error) {
 	return secure, nil
 }
 
-// client returns a client of one connection, in database 0. The caller closes it.
-func (e *Endpoint) client(node Node) *redis.Client {
+// Client returns a client of one connection, in database 0. The caller closes it.
+func (e *Endpoint) Client(node Node) *redis.Client {
 	const bufferSize = 4 << 10
 	options := e.at(node).Options(nil)
 	options.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) { return e.Dial(ctx, node) }
@@ -99,7 +99,7 @@ func (e *Endpoint) client(node Node) *redis.Client {
 // Visit logs in to a node on a new connection, calls ask, and disconnects. It
 // ends at once if ctx does.
 func (e *Endpoint) Visit(ctx context.Context, node Node, ask func(context.Context, *redis.Client) error) error {
-	client := e.client(node)
+	client := e.Client(node)
 	defer closeWith(ctx, client)()
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
 	defer cancel()

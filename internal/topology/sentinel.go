@@ -81,7 +81,7 @@ func (w *sentinelWatch) run(ctx context.Context, tell func(sentinelAnswer)) {
 // poll connects, and asks at each announcement and at intervals, until that fails.
 func (w *sentinelWatch) poll(ctx context.Context, tell func(sentinelAnswer)) error {
 	ctx, cancel := context.WithCancel(ctx)
-	client := w.endpoint.client(w.node)
+	client := w.endpoint.Client(w.node)
 	var listener sync.WaitGroup
 	defer listener.Wait()
 	defer closeWith(ctx, client)()

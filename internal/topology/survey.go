@@ -179,7 +179,7 @@ func (s *surveyor) ask(ctx context.Context, node Node, answers chan<- surveyAnsw
 	}
 	client := s.idle[node]
 	if client == nil {
-		client = s.endpoint.client(node)
+		client = s.endpoint.Client(node)
 	}
 	delete(s.idle, node)
 	s.busy[node] = client

@@ -6,8 +6,10 @@ import (
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/client"
 	"github.com/respguard/respguard/proxy/redirect"
 	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
@@ -30,6 +32,7 @@ type probeRound struct {
 type probeRun struct {
 	upstream.Call
 	round    *probeRound // nil once the task has been abandoned
+	client   *client.Profile
 	node, db int
 	indexes  []int // of its probes in the round
 	requests []byte
@@ -69,6 +72,8 @@ func (s *Shared) returnRound(round *probeRound) {
 	for i, run := range round.runs[:round.used] {
 		if run.Replies > 0 {
 			run.round, round.runs[i] = nil, &probeRun{}
+		} else {
+			run.client = nil
 		}
 	}
 	round.task, round.evaluation, round.used = nil, nil, 0
@@ -147,9 +152,14 @@ func (r *probeRound) send(run *probeRun, routes *topology.Map) {
 		}
 		return
 	}
-	run.round = r
+	run.round, run.client = r, t.Profile()
 	run.Call = upstream.Call{Sink: run, Caller: t.Profile().ID(), Replies: len(run.indexes), OneByOne: true, NoteAll: first.CountOnly}
 	link.Send(&run.Call, run.requests)
+}
+
+// Requests implements slow.Source.
+func (run *probeRun) Requests() slow.Requests {
+	return slow.Requests{Wire: run.requests, Count: len(run.indexes), DB: run.db, Client: run.client, ByProxy: true}
 }
 
 // OnReply implements upstream.Sink.

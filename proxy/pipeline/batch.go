@@ -63,6 +63,7 @@ type Batch struct {
 	// huge is the only request, if that is too long to frame again.
 	huge    *request.Request
 	count   int
+	queued  int           // the requests before an EXEC that count leaves out
 	size    int           // bytes sent, which can be more than requests has kept
 	flags   command.Flags // of all its commands together
 	content Content

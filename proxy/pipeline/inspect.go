@@ -5,7 +5,9 @@ import (
 
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/slow"
 )
 
 // inspection is a batch's place in its own requests, as its replies come in. Only
@@ -41,6 +43,17 @@ func (b *Batch) requestAt(index int) (spec *command.Spec, args [][]byte, end int
 		}
 		at.cursor += size
 		at.cursorIndex++
+	}
+}
+
+// Requests implements slow.Source.
+func (b *Batch) Requests() slow.Requests {
+	if b.content == Part && b.assembly == nil {
+		return slow.Requests{} // it is only queued, and runs with the batch of its EXEC
+	}
+	return slow.Requests{
+		Wire: b.requests, Count: b.count + b.queued, Immutable: len(b.requests) > buffer.MaxReusedBytes, Shortened: b.inspection.incomplete,
+		Transaction: b.content == Transaction, DB: b.db, Client: b.pipeline.session.Profile(), Input: b.pipeline,
 	}
 }
 

@@ -8,6 +8,7 @@ package pipeline
 import (
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/client"
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/route"
@@ -25,6 +26,8 @@ type Session interface {
 	Serving() bool
 	// Closed reports whether the client has gone.
 	Closed() bool
+	// Profile is the client's id, address and names.
+	Profile() *client.Profile
 	// NoLink deals with a request for which the Router gave no link, and reports
 	// whether it has taken the request. If not, the request waits.
 	NoLink(r *request.Request) (taken bool)
@@ -67,6 +70,8 @@ type Pipeline struct {
 	parked int
 	// barrier makes the client's next request wait until the reply queue is empty.
 	barrier bool
+	// holds counts the calls of Hold that have not been released.
+	holds int
 	// nextTurn runs while a long reply of the proxy's own lets other clients have the loop.
 	nextTurn env.Timer
 }
@@ -104,8 +109,17 @@ func (p *Pipeline) InFlightBytes() int { return p.window.bytes }
 // SetBarrier makes the client's next request wait for all replies so far.
 func (p *Pipeline) SetBarrier() { p.barrier = !p.Empty() }
 
-// AtBarrier reports whether it is still waiting for them.
-func (p *Pipeline) AtBarrier() bool { return p.barrier }
+// Hold makes the client's next request wait until release is called.
+func (p *Pipeline) Hold() (release func()) {
+	p.holds++
+	return func() {
+		p.holds--
+		p.session.Wake()
+	}
+}
+
+// AtBarrier reports whether the client's next request has to wait, after SetBarrier or Hold.
+func (p *Pipeline) AtBarrier() bool { return p.barrier || p.holds > 0 }
 
 // HasRoom reports whether another request may go in flight.
 func (p *Pipeline) HasRoom() bool { return p.window.hasRoom(p.router.HasDedicated()) }

@@ -239,6 +239,7 @@ type Queued struct {
 func (p *Pipeline) SendQueued(q Queued) {
 	b := p.open
 	b.requests, b.inspection.incomplete = q.Requests, q.Incomplete
+	b.queued = q.Count - 1
 	b.noteRequest(len(q.Requests), q.Flags)
 	if q.Exec == nil {
 		b.retry.onlyLastReply = true

@@ -18,6 +18,7 @@ import (
 	"github.com/respguard/respguard/proxy/pipeline"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/transaction"
 	"github.com/respguard/respguard/proxy/transport"
@@ -32,6 +33,7 @@ type Hub struct {
 	woken    []*Session
 	draining bool
 	memory   memoryWatch
+	slow     *slow.Tap // nil without Options.Slow
 	// request is where each session frames its next request.
 	request request.Request
 
@@ -57,6 +59,9 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 		e.Mirror = p.options.Mirror.NewTap()
 	}
 	e.Links = upstream.NewPool(loop, linkHost{h}, &e.Counters)
+	if p.options.Slow != nil {
+		h.slow = p.options.Slow.NewTap(loop, e.Links)
+	}
 	e.DrawSample()
 
 	h.routers = route.Shared{Env: e, Pause: &p.pause}
@@ -74,7 +79,9 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 func (h *Hub) configure() {
 	cfg := h.process.Config()
 	h.env.Config = cfg
-	h.env.Links.Configure(upstream.Settings{Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, Big: h.guards.BigReplies()})
+	h.env.Links.Configure(upstream.Settings{
+		Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, LateAfter: h.slow.LateAfter(), Big: h.guards.BigReplies(),
+	})
 }
 
 func (h *Hub) followTopology() {
@@ -185,6 +192,10 @@ func (l linkHost) WrongMode(mode string) { l.hub.env.Topology.ReportMode(mode) }
 func (l linkHost) Failed(node topology.Node, cause error) {
 	l.hub.env.Warn("upstream link failed", "", zap.String("upstream", node.Addr), zap.Error(cause))
 }
+
+func (l linkHost) Late(link *upstream.Link, call *upstream.Call) { l.hub.slow.Late(link, call) }
+
+func (l linkHost) Lost(link *upstream.Link, call *upstream.Call) { l.hub.slow.Lost(link, call) }
 
 func (l linkHost) CloseSparesOnEveryLoop(node topology.Node) {
 	l.hub.process.Visit(func(h *Hub) { h.env.Links.CloseSpares(node) }, nil)

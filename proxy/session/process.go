@@ -15,6 +15,7 @@ import (
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/login"
 	"github.com/respguard/respguard/proxy/route"
+	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -24,7 +25,8 @@ type Options struct {
 	Guard    *rules.Guard
 	Topology env.Topology
 	Hits     *hits.Recorder
-	// Mirror may be nil.
+	// Slow and Mirror may be nil.
+	Slow   *slow.Watcher
 	Mirror *mirror.Mirror
 	Log    *zap.Logger
 	// OnIdle, if set, is called on a loop that has just let go of spare memory.
@@ -63,6 +65,9 @@ func (p *Process) Config() *config.Config { return p.config.Load() }
 // Reconfigure applies new settings, and the Guard's present policy, on every loop.
 func (p *Process) Reconfigure(cfg *config.Config) {
 	p.config.Store(cfg)
+	if p.options.Slow != nil {
+		p.options.Slow.Configure(cfg)
+	}
 	p.Visit((*Hub).configure, nil)
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/proxy/upstream"
 )
 
@@ -15,6 +16,7 @@ type Query struct {
 	link       *upstream.Link
 	lost       bool
 	bytes      int
+	sent       slow.Requests
 
 	capture upstream.Capture
 	replies []resp.Value
@@ -24,9 +26,14 @@ type Query struct {
 }
 
 // Post sends count requests on a ready link, without waiting for their replies.
+// The caller leaves requests as they are until those have come.
 func (t *Task) Post(link *upstream.Link, requests []byte, count int, kind upstream.CallKind) *Query {
 	q := &Query{task: t, generation: t.generation, link: link, lost: !link.Ready()}
 	q.call = upstream.Call{Sink: q, Caller: t.Profile().ID(), Replies: count, OneByOne: true, Kind: kind}
+	q.sent = slow.Requests{Wire: requests, Count: count, DB: link.Identity().DB, Client: t.Profile(), ByProxy: true, Input: t.runner.pipeline}
+	if t.request != nil {
+		q.sent.For = t.request.Spec
+	}
 	if !q.lost {
 		link.Send(&q.call, requests)
 	}
@@ -39,6 +46,9 @@ func (t *Task) PostUnparsed(link *upstream.Link, request []byte, kind upstream.C
 	q.unparsed = true
 	return q
 }
+
+// Requests implements slow.Source.
+func (q *Query) Requests() slow.Requests { return q.sent }
 
 // OnReply implements upstream.Sink.
 func (q *Query) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {

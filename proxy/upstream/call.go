@@ -41,7 +41,15 @@ type Call struct {
 	Confirm Confirmation
 
 	next *Call
+	sent time.Time
+	seq  uint64
 }
+
+// Sent is when the call was last given to a link.
+func (c *Call) Sent() time.Time { return c.sent }
+
+// Seq is the call's place among all those of that link, from 1.
+func (c *Call) Seq() uint64 { return c.seq }
 
 // Confirmation describes the pushes that answer a subscription command.
 type Confirmation struct {

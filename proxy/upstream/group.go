@@ -278,7 +278,7 @@ func (g *Group) forget(l *Link, wasReady bool) {
 	l.removeFromGroupLists()
 	g.links--
 	g.pool.forget(l, wasReady)
-	if l.use != Shared || !g.revocable() || errors.Is(l.err, errClosed) {
+	if l.use != Shared || !g.revocable() || errors.Is(l.err, ErrClosed) {
 		return
 	}
 	rejected, other := Rejection(l.err), g.revocationLink()

@@ -5,6 +5,7 @@ package upstream
 
 import (
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/respguard/respguard/internal/redis/resp"
@@ -39,8 +40,9 @@ const (
 func (u Use) String() string { return [...]string{"shared", "dedicated", "spare", "retired"}[u] }
 
 var (
-	errClosed          = errors.New("closed by the proxy")
 	errUnexpectedReply = errors.New("the server sent a reply that nobody had asked for")
+	// ErrClosed is the error of a link that the proxy has closed.
+	ErrClosed = errors.New("closed by the proxy")
 	// ErrSilent closes a link whose server owes a reply and sends nothing.
 	ErrSilent = errors.New("no reply within timeouts.reply")
 	// ErrLost stands for a link that closed under a call.
@@ -69,11 +71,14 @@ type Link struct {
 	waiters []func()
 
 	first, last *Call
+	calls       uint64 // how many it has been given
 	scanner     resp.ReplyScanner
 	pushes      pushReader
 	// active is when it last got bytes, began to wait for some, or was put aside.
 	active          time.Time
 	opened, readyAt time.Time
+
+	localAddr string // filled in when it is first needed
 
 	paused  bool
 	name    string
@@ -109,15 +114,38 @@ func (l *Link) Local() bool {
 	return !peer.IsValid() || peer.Addr().IsLoopback()
 }
 
+// Opened is when the link was first asked for.
+func (l *Link) Opened() time.Time { return l.opened }
+
+// LocalAddr is the host and port of the proxy's end of an open link, or "" on a Unix socket.
+func (l *Link) LocalAddr() string {
+	if l.localAddr == "" && l.conn.Peer().IsValid() {
+		l.localAddr = l.conn.Local()
+	}
+	return l.localAddr
+}
+
+// Calls yields the calls that await replies, in order.
+func (l *Link) Calls() iter.Seq[*Call] {
+	return func(yield func(*Call) bool) {
+		for call := l.first; call != nil; call = call.next {
+			if !yield(call) {
+				return
+			}
+		}
+	}
+}
+
 // Notify calls wake once: when the link fails, becomes ready, or has written some of its buffered
 // requests.
 func (l *Link) Notify(wake func()) { l.waiters = append(l.waiters, wake) }
 
 // Send queues call and writes its requests.
 func (l *Link) Send(call *Call, requests []byte) {
-	call.next = nil
+	l.calls++
+	call.next, call.sent, call.seq = nil, l.group.pool.loop.Now(), l.calls
 	if l.first == nil {
-		l.first, l.active = call, l.group.pool.loop.Now()
+		l.first, l.active = call, call.sent
 	} else {
 		l.last.next = call
 	}
@@ -278,9 +306,13 @@ func (l *Link) deliver(call *Call, p []byte, ended int) {
 			l.last = nil
 		}
 	}
-	l.group.pool.delivering = call.Sink
+	pool := l.group.pool
+	pool.delivering = call.Sink
+	if l.active.Sub(call.sent) >= pool.settings.LateAfter {
+		pool.host.Late(l, call)
+	}
 	call.Sink.OnReply(p, ended, &l.scanner)
-	l.group.pool.delivering = nil
+	pool.delivering = nil
 }
 
 // OnEnd implements transport.Handler.
@@ -308,7 +340,7 @@ func (l *Link) OnPanic() {
 }
 
 // Close ends the link. Calls that wait on it are lost.
-func (l *Link) Close() { l.fail(errClosed) }
+func (l *Link) Close() { l.fail(ErrClosed) }
 
 // Discard is Close for a dedicated link, without telling its owner.
 func (l *Link) Discard() {
@@ -323,6 +355,9 @@ func (l *Link) fail(cause error) {
 	wasReady := l.state == ready
 	l.state, l.err = closed, cause
 	if l.conn != nil {
+		for call := range l.Calls() {
+			l.group.pool.host.Lost(l, call)
+		}
 		l.group.pool.rememberClosed(l)
 		l.conn.Close()
 	}

@@ -43,6 +43,10 @@ type Host interface {
 	WrongMode(mode string)
 	// Failed reports a link that could not be opened, or was lost.
 	Failed(node topology.Node, cause error)
+	// Late shows a call before its Sink gets reply bytes that have taken Settings.LateAfter or longer.
+	Late(link *Link, call *Call)
+	// Lost shows a call before its Sink learns that the link has closed.
+	Lost(link *Link, call *Call)
 	// CloseSparesOnEveryLoop asks for a later call of CloseSpares on every Pool.
 	CloseSparesOnEveryLoop(node topology.Node)
 }
@@ -51,6 +55,7 @@ type Host interface {
 type Settings struct {
 	Sharing      bool
 	ReplyTimeout time.Duration
+	LateAfter    time.Duration
 	Big          resp.Big
 }
 
@@ -242,7 +247,7 @@ func (p *Pool) ServerBefore(major, minor int) bool {
 func (p *Pool) forget(link *Link, wasReady bool) {
 	delete(p.links, link)
 	switch {
-	case errors.Is(link.err, errClosed), errors.Is(link.err, ErrNotPrimary), Rejection(link.err) != nil:
+	case errors.Is(link.err, ErrClosed), errors.Is(link.err, ErrNotPrimary), Rejection(link.err) != nil:
 	case !wasReady:
 		p.counters.FailedDials++
 		p.backoffs[link.Node] = min(max(2*p.backoffs[link.Node], firstBackoff), longestBackoff)

@@ -29,8 +29,11 @@ type Options struct {
 	Config   string   // YAML for a config file; none if empty
 	Flags    []string // further flags
 	Env      []string // further variables, as NAME=value
-	Plain    bool     // build without the race detector, to measure memory
-	Program  string   // another build of respguard, or a script that runs it; default: Binary
+	// Slow leaves the rule slow at its default. It is otherwise off unless a config file names it, since
+	// on a loaded machine any command can be slow, and add to the hits, commands and connections.
+	Slow    bool
+	Plain   bool   // build without the race detector, to measure memory
+	Program string // another build of respguard, or a script that runs it; default: Binary
 }
 
 // Proxy is a running `respguard serve`.
@@ -59,6 +62,9 @@ func Start(t testing.TB, o Options) *Proxy {
 		p.ConfigPath = filepath.Join(t.TempDir(), "respguard.yml")
 		replaceFile(t, p.ConfigPath, o.Config)
 		args = append(args, "--config", p.ConfigPath)
+	}
+	if !o.Slow && !strings.Contains(o.Config, "slow:") && !slices.Contains(o.Flags, "--config") {
+		o.Env = append([]string{"RESPGUARD_RULES_SLOW_ACTION=off"}, o.Env...)
 	}
 	if o.Program == "" {
 		o.Program = binary(t, o.Plain)

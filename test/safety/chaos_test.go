@@ -60,7 +60,7 @@ func TestChaos(t *testing.T) {
 		c.thinkTime, round = 100*time.Millisecond, min(*soak, soakRound)
 	}
 	c.server, c.relay, c.proxy = frontThroughRelay(t, harness.Options{
-		Threads: chaosLoops, Plain: *soak > 0, Config: chaosPolicies[0],
+		Threads: chaosLoops, Plain: *soak > 0, Config: chaosPolicies[0], Slow: true,
 		Env: []string{"RESPGUARD_TIMEOUTS_HOLD=300ms", "RESPGUARD_TIMEOUTS_REPLY=" + chaosReplyTimeout.String()},
 	}, addAlice...)
 	waitReadiness(t, c.proxy, http.StatusOK)
