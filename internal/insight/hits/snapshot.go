@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/advice"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/rules"
@@ -201,6 +202,9 @@ func adviceFor(e *Entry, elementLimit int64) []string {
 	for _, u := range e.Uses {
 		if !slices.Contains(facts.Commands, u.Command) {
 			facts.Commands = append(facts.Commands, u.Command)
+		}
+		if u.Rule == config.RuleBigWrite || u.Rule == config.RuleSlow {
+			facts.CostlyCommands = append(facts.CostlyCommands, u.Command)
 		}
 	}
 	return append([]string{}, advice.For(facts)...)

@@ -2,6 +2,14 @@
 // watches whether the primaries have them on. It never changes one.
 package lazyfree
 
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/respguard/respguard/internal/topology"
+)
+
 // Setting is a server setting that takes yes or no.
 type Setting struct {
 	Name  string
@@ -24,6 +32,18 @@ func Settings() []Setting {
 		{"replica-lazy-flush", "a replica stalls as it drops its data for a full resync"},
 	}
 }
+
+// Read asks a server for its settings, on a connection of its own.
+func Read(ctx context.Context, endpoint *topology.Endpoint, node topology.Node) (values map[string]string, err error) {
+	err = endpoint.Visit(ctx, node, func(ctx context.Context, client *redis.Client) (err error) {
+		values, err = client.ConfigGet(ctx, Pattern).Result()
+		return err
+	})
+	return values, err
+}
+
+// ExpiresLazily reports whether a reply to CONFIG GET shows lazyfree-lazy-expire to be on.
+func ExpiresLazily(values map[string]string) bool { return values[lazyExpire] == "yes" }
 
 // Off returns the settings that are off in a reply to CONFIG GET. One that the server lacks is not off.
 func Off(values map[string]string) (off []Setting) {

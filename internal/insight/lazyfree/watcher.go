@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
@@ -30,7 +29,8 @@ type Options struct {
 	Tracker  *topology.Tracker
 	Logger   *zap.Logger
 	Interval time.Duration // between two readings; 0 for 30 s
-	// SetLazyExpire is told whether every primary is known to have lazyfree-lazy-expire on.
+	// SetLazyExpire is told of each change in whether every primary is known to have
+	// lazyfree-lazy-expire on. At first none is.
 	SetLazyExpire func(bool)
 }
 
@@ -47,7 +47,9 @@ type Watcher struct {
 	status  atomic.Pointer[Status]
 	newMap  chan struct{}
 
-	primaries map[topology.Node]*primary // only Run uses it
+	// Only Run uses these.
+	primaries  map[topology.Node]*primary
+	lazyExpire bool // what SetLazyExpire was last told
 }
 
 // primary is what is known of one server.
@@ -81,9 +83,9 @@ func (w *Watcher) Run(ctx context.Context) {
 		pause := w.options.Interval
 		if m := w.options.Tracker.Current(); m.Known && m.Problem == nil {
 			w.follow(m.Nodes)
-			w.options.SetLazyExpire(w.allExpireLazily()) // a new primary has yet to be asked
+			w.updateLazyExpire() // a new primary has yet to be asked
 			pause = w.readDue(ctx)
-			w.options.SetLazyExpire(w.allExpireLazily())
+			w.updateLazyExpire()
 			w.publish(m.Nodes)
 		}
 		if !topology.Sleep(ctx, pause, w.newMap) {
@@ -125,12 +127,8 @@ func (w *Watcher) readDue(ctx context.Context) time.Duration {
 
 // read brings p up to date, and returns how long to wait before asking it again.
 func (w *Watcher) read(ctx context.Context, node topology.Node, p *primary) time.Duration {
-	var values map[string]string
-	err := w.options.Endpoint.Visit(ctx, node, func(ctx context.Context, client *redis.Client) (err error) {
-		values, err = client.ConfigGet(ctx, Pattern).Result()
-		return err
-	})
-	p.lazyExpire = values[lazyExpire] == "yes"
+	values, err := Read(ctx, w.options.Endpoint, node)
+	p.lazyExpire = ExpiresLazily(values)
 	switch {
 	case err == nil:
 		p.off, p.denialWait = Off(values), 0
@@ -141,13 +139,15 @@ func (w *Watcher) read(ctx context.Context, node topology.Node, p *primary) time
 	return w.options.Interval
 }
 
-func (w *Watcher) allExpireLazily() bool {
+func (w *Watcher) updateLazyExpire() {
+	all := true
 	for _, p := range w.primaries {
-		if !p.lazyExpire {
-			return false
-		}
+		all = all && p.lazyExpire
 	}
-	return true
+	if all != w.lazyExpire {
+		w.lazyExpire = all
+		w.options.SetLazyExpire(all)
+	}
 }
 
 // publish updates the status, and logs when a warning begins and when its cause has gone.
@@ -172,7 +172,7 @@ func (w *Watcher) publish(nodes []topology.Node) {
 	case before == nil && status != nil:
 		w.options.Logger.Warn("lazyfree settings are off, so a big key that is overwritten or expires stalls Redis; respguard check --fix turns them on",
 			zap.Strings("settings", status.Off), zap.Strings("nodes", status.Nodes))
-	case before != nil && status == nil && w.allExpireLazily(): // and not merely unknown
+	case before != nil && status == nil && w.lazyExpire: // and not merely unknown
 		w.options.Logger.Info("the lazyfree settings are on")
 	}
 }

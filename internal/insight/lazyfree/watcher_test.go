@@ -22,7 +22,6 @@ type watched struct {
 	*Watcher
 	logs       *observer.ObservedLogs
 	lazyExpire atomic.Bool
-	calls      atomic.Int64 // of SetLazyExpire
 }
 
 func watch(t *testing.T, upstream address.Address, interval time.Duration) *watched {
@@ -35,21 +34,13 @@ func watch(t *testing.T, upstream address.Address, interval time.Duration) *watc
 	}
 	core, logs := observer.New(zap.InfoLevel)
 	w := &watched{logs: logs}
-	w.Watcher = NewWatcher(Options{Endpoint: endpoint, Tracker: tracker, Logger: zap.New(core), Interval: interval, SetLazyExpire: func(on bool) {
-		w.lazyExpire.Store(on)
-		w.calls.Add(1)
-	}})
+	w.Watcher = NewWatcher(Options{Endpoint: endpoint, Tracker: tracker, Logger: zap.New(core), Interval: interval, SetLazyExpire: w.lazyExpire.Store})
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { tracker.Run(ctx) })
 	running.Go(func() { w.Run(ctx) })
 	t.Cleanup(func() { stop(); running.Wait() })
 	return w
-}
-
-func (w *watched) passRounds(t *testing.T) {
-	before := w.calls.Load()
-	redistest.Eventually(t, "further rounds", func() bool { return w.calls.Load() > before+10 })
 }
 
 func setAll(t *testing.T, value string, servers ...*redistest.Server) {
@@ -69,7 +60,7 @@ func TestWarnsOnceUntilEveryPrimaryHasThemOn(t *testing.T) {
 	w := watch(t, nodes[0].Address(), 10*time.Millisecond)
 	redistest.Eventually(t, "a warning", func() bool { return w.Status() != nil })
 	setAll(t, "yes", nodes[0])
-	w.passRounds(t)
+	redistest.Eventually(t, "the first node to leave the warning", func() bool { return len(w.Status().Nodes) == 1 })
 	if status := w.Status(); w.lazyExpire.Load() || w.logs.Len() != 1 || !slices.Equal(status.Nodes, []string{nodes[1].Addr}) {
 		t.Fatalf("got %+v, %v, %v", status, w.lazyExpire.Load(), w.logs.All())
 	}
@@ -104,8 +95,10 @@ func TestADenialIsQuietAndNotRepeated(t *testing.T) {
 	upstream := server.Address()
 	upstream.Username, upstream.Password = "app", "secret"
 	w := watch(t, upstream, time.Millisecond)
-	w.passRounds(t)
-	errors := server.Client().Info(t.Context(), "errorstats").Val()
+	denials := func() string { return server.Client().Info(t.Context(), "errorstats").Val() }
+	redistest.Eventually(t, "a denial", func() bool { return strings.Contains(denials(), "NOPERM") })
+	time.Sleep(200 * time.Millisecond) // many intervals
+	errors := denials()
 	if !strings.Contains(errors, "errorstat_NOPERM:count=1\r") || w.logs.Len() > 0 || w.Status() != nil || w.lazyExpire.Load() {
 		t.Errorf("got %+v, %v, %s", w.Status(), w.logs.All(), errors)
 	}

@@ -67,7 +67,7 @@ func TestFixesSilenceTheirWarnings(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t, "--lazyfree-lazy-expire", "no", "--appendonly", "yes", "--appendfsync", "always",
 		"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru", "--aof-rewrite-incremental-fsync", "no")
-	do(t, s, "ACL SETUSER app on nopass ~app:* +hgetall +del", "ACL SETUSER idle on nopass ~* +get")
+	do(t, s, "ACL SETUSER app on nopass ~app:* +hgetall +del", "ACL SETUSER idle on nopass ~* +set")
 	var r check.Report
 	r.Servers(t.Context(), configFor(s))
 	text := printed(t, &r)

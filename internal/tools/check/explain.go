@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/insight/lazyfree"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/redis/resp"
@@ -61,12 +63,18 @@ func Explain(ctx context.Context, cfg *config.Config, args [][]byte, asker Asker
 	}
 	p := &prober{cfg: cfg, user: cmp.Or(asker.User, ownUser(cfg))}
 	client := &rules.Client{User: p.user, Name: asker.Name, Addr: asker.IP, DB: asker.DB}
-	judged := rules.NewGuard(policy).NewJudge().Explain(args, client, time.Now(), func(probe rules.Probe) rules.Answer {
-		return p.send(ctx, probe)
-	})
+	guard, spec := rules.NewGuard(policy), command.Lookup(args)
+	judge := func() rules.Explanation {
+		return guard.NewJudge().Explain(args, client, time.Now(), func(probe rules.Probe) rules.Answer { return p.send(ctx, probe) })
+	}
+	judged := judge()
+	isActedOn := judged.Verdict.Action != rules.Pass || len(judged.Verdict.Findings) > 0
+	if isActedOn && spec.Cost != nil && spec.Cost.ByExpiry && p.expiresLazily(ctx) {
+		guard.SetLazyExpire(true)
+		judged = judge()
+	}
 
 	e := &Explanation{Command: judged.Command, Keys: []string{}, Action: judged.Verdict.Action.String(), Outcome: judged.Outcome, Reasons: judged.Reasons}
-	spec := command.Lookup(args)
 	for _, i := range spec.AppendKeys(nil, args) {
 		e.Keys = append(e.Keys, keyname.Text(string(args[i])))
 	}
@@ -105,11 +113,24 @@ type prober struct {
 	unchecked error // why user's own permissions could not be asked for
 }
 
-func (p *prober) visit(ctx context.Context, key []byte, ask func(context.Context, *redis.Client) error) {
+// connect finds the servers on its first call, and reports whether they can be asked.
+func (p *prober) connect(ctx context.Context) bool {
 	if p.err == nil && p.layout == nil {
 		p.endpoint, p.layout, p.err = discover(ctx, p.cfg)
 	}
-	if p.err != nil {
+	return p.err == nil
+}
+
+// expiresLazily reports whether every primary is known to free expired keys in the background.
+func (p *prober) expiresLazily(ctx context.Context) bool {
+	return p.connect(ctx) && !slices.ContainsFunc(p.layout.Shards, func(shard topology.Shard) bool {
+		values, _ := lazyfree.Read(ctx, p.endpoint, shard.Node())
+		return !lazyfree.ExpiresLazily(values)
+	})
+}
+
+func (p *prober) visit(ctx context.Context, key []byte, ask func(context.Context, *redis.Client) error) {
+	if !p.connect(ctx) {
 		return
 	}
 	shard := p.layout.ShardOf(key)

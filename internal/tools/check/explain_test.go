@@ -55,7 +55,7 @@ func TestExplainNeverRunsTheCommand(t *testing.T) {
 		`HGETALL far`:       {"would be passed", "missing"},
 		`DEL 'cart 1'`:      {"would be sent as UNLINK"},
 		`KEYS *`:            {"would be refused", "SCAN"},
-		`FLUSHALL`:          {"would be passed"},
+		`FLUSHALL`:          {"would be sent with ASYNC"},
 		`SET "a\x1b" value`: {`SET a\x1b would be passed`, "!\x1b"},
 		`AUTH hunter2`:      {"!hunter2"},
 		`GET "open`:         {"unbalanced quotes"},

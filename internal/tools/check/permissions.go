@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,62 +20,15 @@ import (
 // timeForUsers is the share of a visit that may go to asking about other ACL users.
 const timeForUsers = minVisitTimeout / 2
 
-// dependency says that to guard a client's command, the proxy runs another as that client's user.
-type dependency struct {
-	guarded, helper *command.Spec
-}
-
-// dependencies lists the commands that the rules cannot work without, from the command table, for
-// the rules that are on.
-func dependencies(set config.Rules) []dependency {
-	var list []dependency
-	for _, spec := range command.All() {
-		var helpers []string
-		switch {
-		case spec.Cost == nil:
-		case spec.Cost.Class == command.Deletion && (set.BigDel.Action == config.Unlink || set.BigDel.Action == config.Always):
-			helpers = []string{command.LazyDelete}
-		case spec.Cost.Class == command.Keyspace && set.Keys.Action == config.Paginate:
-			helpers = []string{spec.Paging.Command}
-		case spec.Cost.Class == command.CostlyRead && spec.Flags.Has(command.SingleKey) && set.BigRead.Action != config.Off:
-			helpers = []string{"MEMORY USAGE", cmp.Or(spec.Type.LengthCommand(), "TYPE")}
-			if set.BigRead.Action == config.Paginate {
-				helpers = append(helpers, spec.Paging.Command)
-			}
-		}
-		for _, name := range helpers {
-			if named := command.Named(name); len(named) > 0 {
-				list = append(list, dependency{spec, named[0]})
-			}
-		}
-	}
-	return list
-}
-
-// optionalDependencies lists the probes that only refine a verdict, for the rules that are on.
-func optionalDependencies(set config.Rules) []dependency {
-	var list []dependency
-	for _, spec := range command.All() {
-		for _, name := range spec.OptionalProbes() {
-			isOn := set.BigRead.Action != config.Off && spec.Flags.Has(command.Read)
-			if spec.Cost.Class == command.Deletion {
-				isOn = set.BigDel.Action == config.Unlink || set.BigDel.Action == config.Log
-			}
-			if isOn {
-				list = append(list, dependency{spec, command.Named(name)[0]})
-			}
-		}
-	}
-	return list
-}
-
 // exampleCall is a well-formed call of spec on a key that does not exist.
 func exampleCall(spec *command.Spec) []any {
 	var args []any
 	for word := range strings.FieldsSeq(spec.Name) {
 		args = append(args, word)
 	}
-	args = append(args, "respguard:check:"+rand.Text())
+	if len(args) != spec.Arity {
+		args = append(args, "respguard:check:"+rand.Text())
+	}
 	for len(args) < max(spec.Arity, -spec.Arity) {
 		args = append(args, "0")
 	}
@@ -85,6 +39,8 @@ func exampleCall(spec *command.Spec) []any {
 type permissionTest struct {
 	client redis.Cmdable
 	prefix []any // what comes before each command: ACL DRYRUN and a user, or nothing inside MULTI
+	// known has the answers for the commands that cannot be tried inside MULTI.
+	known map[*command.Spec]resp.ErrorKind
 }
 
 // beginPermissionTest asks as client's own user, and leaves its one connection inside MULTI, where commands are
@@ -95,6 +51,31 @@ func beginPermissionTest(ctx context.Context, client *redis.Client) (permissionT
 		return permissionTest{}, err
 	}
 	return permissionTest{client: conn}, nil
+}
+
+// tryTransaction runs an empty transaction, if any dependency needs one, and returns the kind of
+// error that each of its commands gets.
+func tryTransaction(ctx context.Context, client *redis.Client, all []dependency) (map[*command.Spec]resp.ErrorKind, error) {
+	answers := map[*command.Spec]resp.ErrorKind{}
+	for _, name := range []string{"WATCH", "MULTI", "EXEC"} {
+		if !slices.Contains(helperNames(all), name) {
+			continue
+		}
+		spec := command.Named(name)[0]
+		err := client.Do(ctx, exampleCall(spec)...).Err()
+		if noReply(err) {
+			return nil, err
+		} else if err != nil {
+			_, cause, isAbort := strings.Cut(err.Error(), "discarded because of: ") // how EXEC gives its own denial
+			if !isAbort {
+				cause = err.Error()
+			}
+			answers[spec] = resp.KindOfError(cause)
+		} else {
+			answers[spec] = resp.NoError
+		}
+	}
+	return answers, nil
 }
 
 // dryRun asks about any user. It needs Redis 7 and an administrator's login.
@@ -109,12 +90,13 @@ func (t permissionTest) ask(ctx context.Context, specs []*command.Spec) (map[*co
 	pipe := t.client.Pipeline()
 	asked := map[*command.Spec]*redis.Cmd{}
 	for _, spec := range specs {
-		if asked[spec] == nil {
+		if _, isKnown := t.known[spec]; !isKnown && asked[spec] == nil {
 			asked[spec] = pipe.Do(ctx, slices.Concat(t.prefix, exampleCall(spec))...)
 		}
 	}
 	_, _ = pipe.Exec(ctx) // each command has its own error
 	answers := map[*command.Spec]resp.ErrorKind{}
+	maps.Copy(answers, t.known)
 	for spec, cmd := range asked {
 		if err := cmd.Err(); noReply(err) {
 			return nil, err
@@ -127,8 +109,8 @@ func (t permissionTest) ask(ctx context.Context, specs []*command.Spec) (map[*co
 	return answers, nil
 }
 
-// gaps returns the helpers that the user lacks although it may run a command that needs them.
-func (t permissionTest) gaps(ctx context.Context, all []dependency) (deniedHelpers, missingHelpers []string, err error) {
+// gaps returns the dependencies whose helper the user lacks, although it may run the guarded command.
+func (t permissionTest) gaps(ctx context.Context, all []dependency) (denied, missing []dependency, err error) {
 	var helpers, guarded []*command.Spec
 	for _, n := range all {
 		helpers = append(helpers, n.helper)
@@ -146,15 +128,15 @@ func (t permissionTest) gaps(ctx context.Context, all []dependency) (deniedHelpe
 		return nil, nil, err
 	}
 	for _, n := range unmet {
-		list := &deniedHelpers
-		if helperAccess[n.helper] == resp.UnknownCommand {
-			list = &missingHelpers
-		}
-		if !guardedAccess[n.guarded].Unavailable() && !slices.Contains(*list, n.helper.Name) {
-			*list = append(*list, n.helper.Name)
+		switch {
+		case guardedAccess[n.guarded].Unavailable():
+		case helperAccess[n.helper] == resp.UnknownCommand:
+			missing = append(missing, n)
+		default:
+			denied = append(denied, n)
 		}
 	}
-	return deniedHelpers, missingHelpers, nil
+	return denied, missing, nil
 }
 
 // permissions reports whether probes and UNLINK are permitted: for the check's own login always, and for
@@ -169,21 +151,26 @@ func (r *Report) permissions(ctx context.Context, client *redis.Client, cfg *con
 		return err
 	}
 
+	known, err := tryTransaction(ctx, client, all)
+	if err != nil {
+		return err
+	}
 	queued, err := beginPermissionTest(ctx, client)
 	if err != nil {
 		return err
 	}
-	deniedHelpers, missingHelpers, err := queued.gaps(ctx, all)
+	queued.known = known
+	denied, missing, err := queued.gaps(ctx, all)
 	if err != nil {
 		return err
 	}
-	if len(missingHelpers) > 0 {
-		r.add(Warn, "permissions", "the server lacks %s: %s", strings.Join(missingHelpers, ", "), consequence(missingHelpers)).
+	if len(missing) > 0 {
+		r.add(Warn, "permissions", "the server lacks %s: %s", strings.Join(helperNames(missing), ", "), consequence(missing)).
 			Fix = "remove their rename-command lines from redis.conf"
 	}
-	if len(deniedHelpers) > 0 {
-		r.warnOfUser(own, deniedHelpers)
-	} else if len(missingHelpers) == 0 {
+	if len(denied) > 0 {
+		r.warnOfUser(own, denied)
+	} else if len(missing) == 0 {
 		r.add(OK, "permissions", "user %s may run the size probes and UNLINK, wherever its commands need them", own)
 	}
 	if err := r.noteOptionalProbes(ctx, queued, optional, own); err != nil {
@@ -215,12 +202,12 @@ func (r *Report) otherUsers(ctx context.Context, client *redis.Client, all, opti
 			r.add(Note, "permissions", "only %d of %d other users were checked in %v", i, len(users), timeForUsers)
 			break
 		}
-		deniedHelpers, _, err := dryRun(client, user).gaps(ctx, all)
+		denied, _, err := dryRun(client, user).gaps(ctx, all)
 		switch {
 		case err != nil:
 			return err
-		case len(deniedHelpers) > 0:
-			r.warnOfUser(user, deniedHelpers)
+		case len(denied) > 0:
+			r.warnOfUser(user, denied)
 		default:
 			fine++
 		}
@@ -239,13 +226,14 @@ func (r *Report) noteOptionalProbes(ctx context.Context, test permissionTest, op
 	denied, _, err := test.gaps(ctx, optional)
 	if len(denied) > 0 {
 		r.add(Note, "permissions", "user %s lacks the optional probes %s: some keys are judged by their length and memory alone",
-			user, strings.Join(denied, ", ")).Fix = grantCommand(user, denied)
+			user, strings.Join(helperNames(denied), ", ")).Fix = grantCommand(user, helperNames(denied))
 	}
 	return err
 }
 
-func (r *Report) warnOfUser(user string, helpers []string) {
-	r.add(Warn, "permissions", "user %s may not run %s: %s", user, strings.Join(helpers, ", "), consequence(helpers)).Fix = grantCommand(user, helpers)
+func (r *Report) warnOfUser(user string, unmet []dependency) {
+	helpers := helperNames(unmet)
+	r.add(Warn, "permissions", "user %s may not run %s: %s", user, strings.Join(helpers, ", "), consequence(unmet)).Fix = grantCommand(user, helpers)
 }
 
 func grantCommand(user string, helpers []string) string {
@@ -254,15 +242,4 @@ func grantCommand(user string, helpers []string) string {
 		fix += " +" + strings.ToLower(strings.ReplaceAll(helper, " ", "|"))
 	}
 	return fix
-}
-
-func consequence(helpers []string) string {
-	const unguarded, unchanged = "big reads that need those probes pass unguarded", "DEL of a big key stays DEL"
-	switch {
-	case !slices.Contains(helpers, command.LazyDelete):
-		return unguarded
-	case len(helpers) == 1:
-		return unchanged
-	}
-	return unguarded + ", and " + unchanged
 }
