@@ -7,7 +7,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/insight/hits"
-	"github.com/respguard/respguard/proxy/paginate"
+	"github.com/respguard/respguard/proxy/gradual"
 	"github.com/respguard/respguard/proxy/permission"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/route"
@@ -39,7 +39,7 @@ func cloneVerdict(verdict *rules.Verdict) *rules.Verdict {
 	return &c
 }
 
-// startEnforcing refuses, rewrites or paginates r, or in observe mode logs that it
+// startEnforcing refuses r, rewrites it or runs it in steps, or in observe mode logs that it
 // would have. asked is the verdict's question, if that has been put to Redis already.
 func (g *Guard) startEnforcing(verdict *rules.Verdict, asked *permission.Question, r *request.Request) {
 	g.tasks.Start(r, func(t *task.Task, r *request.Request) {
@@ -54,12 +54,23 @@ func (g *Guard) startEnforcing(verdict *rules.Verdict, asked *permission.Questio
 				t.Compute(r.Huge, func() { send = r.Edited(verdict.Edit) })
 			}
 			t.Forward(send)
-		case g.mayPaginate(verdict, asked) && paginate.Answer(t, r, verdict.MaxPagedBytes):
-			g.record(hits.Rewritten, r.Spec, verdict)
-		default:
+		case !g.mayTakeSteps(verdict, asked) || !g.answerFromSteps(t, verdict, r):
 			t.Refuse(g.recordRefused(verdict, asked, r))
 		}
 	})
+}
+
+// answerFromSteps returns false, with nothing answered, changed or logged, if r has to be refused after all.
+func (g *Guard) answerFromSteps(t *task.Task, verdict *rules.Verdict, r *request.Request) bool {
+	record := func() { g.record(hits.Rewritten, r.Spec, verdict) }
+	if verdict.Action == rules.Gradual {
+		return gradual.Run(t, r, record)
+	}
+	answered := g.shared.walks.Answer(t, r, verdict.MaxPagedBytes)
+	if answered {
+		record()
+	}
+	return answered
 }
 
 // Apply carries out the next verdict, for which Covers holds, without waiting. It
@@ -90,7 +101,7 @@ func (g *Guard) recordLetThrough(verdict *rules.Verdict, asked *permission.Quest
 	case !verdict.Observe:
 		g.record(hits.Rewritten, r.Spec, verdict)
 		return true
-	case verdict.Action == rules.Rewrite || g.mayPaginate(verdict, asked):
+	case verdict.Action == rules.Rewrite || g.mayTakeSteps(verdict, asked):
 		g.record(hits.WouldRewrite, r.Spec, verdict)
 	case asked.Denial == nil:
 		g.record(hits.WouldBlock, r.Spec, verdict)
@@ -111,7 +122,13 @@ func (g *Guard) recordRefused(verdict *rules.Verdict, asked *permission.Question
 // tracked, and in a tunnel there is no place for a reply of the proxy's own.
 const pinsAgainstPagination = route.PinTracking | route.PinTunnel
 
-// mayPaginate needs a clear grant, or the steps could widen an ACL.
-func (g *Guard) mayPaginate(verdict *rules.Verdict, asked *permission.Question) bool {
-	return verdict.Action == rules.Paginate && !g.router.Pins.Has(pinsAgainstPagination) && asked.Granted()
+// mayTakeSteps needs a clear grant, or the steps could widen an ACL.
+func (g *Guard) mayTakeSteps(verdict *rules.Verdict, asked *permission.Question) bool {
+	switch verdict.Action {
+	case rules.Paginate:
+		return !g.router.Pins.Has(pinsAgainstPagination) && asked.Granted()
+	case rules.Gradual: // its steps take the client's own link, so tracking goes on
+		return !g.router.Pins.Has(route.PinTunnel) && asked.Granted()
+	}
+	return false
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/client"
 	"github.com/respguard/respguard/proxy/env"
+	"github.com/respguard/respguard/proxy/paginate"
 	"github.com/respguard/respguard/proxy/permission"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/route"
@@ -33,6 +34,7 @@ type Shared struct {
 	rules       *rules.Guard
 	judge       *rules.Judge
 	permissions *permission.Checker
+	walks       *paginate.Walks
 	parsing     task.Semaphore
 
 	// Scratch space, and parts kept for reuse.
@@ -42,8 +44,8 @@ type Shared struct {
 }
 
 // NewShared makes the guards' state for one loop.
-func NewShared(e *env.Env, all *rules.Guard, permissions *permission.Checker) *Shared {
-	return &Shared{env: e, rules: all, judge: all.NewJudge(), permissions: permissions, parsing: task.Semaphore{Limit: 1}}
+func NewShared(e *env.Env, all *rules.Guard, permissions *permission.Checker, walks *paginate.Walks) *Shared {
+	return &Shared{env: e, rules: all, judge: all.NewJudge(), permissions: permissions, walks: walks, parsing: task.Semaphore{Limit: 1}}
 }
 
 // BigReplies returns which replies the policy in force wants to see.

@@ -67,7 +67,7 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 	h.routers = route.Shared{Env: e, Pause: &p.pause}
 	h.pipelines = pipeline.Shared{Env: e}
 	h.tasks = task.Pool{Env: e}
-	h.guards = guard.NewShared(e, p.options.Guard, h.permissions)
+	h.guards = guard.NewShared(e, p.options.Guard, h.permissions, &p.walks)
 	h.logins = login.NewShared(e, &p.loginChanges, h.permissions)
 	h.transactions = transaction.Shared{Env: e, Permissions: h.permissions}
 	h.configure()

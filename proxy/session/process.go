@@ -14,6 +14,7 @@ import (
 	"github.com/respguard/respguard/proxy/clientcmd"
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/login"
+	"github.com/respguard/respguard/proxy/paginate"
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/rules"
@@ -46,6 +47,7 @@ type Process struct {
 
 	loginChanges login.Changes
 	pause        route.Pause
+	walks        paginate.Walks
 	clients      clientcmd.Directory
 }
 

@@ -2,8 +2,12 @@ package task
 
 import (
 	"bytes"
+	"errors"
+	"math"
 
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/proxy/upstream"
 )
@@ -23,6 +27,7 @@ type Query struct {
 	// unparsed keeps a reply of any size as pieces, in place of replies.
 	unparsed bool
 	pieces   [][]byte
+	ends     []int // where each of the replies ends in the pieces
 }
 
 // Post sends count requests on a ready link, without waiting for their replies.
@@ -61,14 +66,20 @@ func (q *Query) OnReply(p []byte, ended int, _ *resp.ReplyScanner) {
 	t.runner.session.Wake()
 	if q.unparsed {
 		q.pieces = append(q.pieces, bytes.Clone(p))
-	} else if whole := q.capture.Add(p, ended); whole != nil {
-		whole = bytes.Clone(whole)
-		reply, size := resp.ParseValue(whole)
-		if size == 0 { // too deep to read, which does not stop it being passed on
-			reply.Raw = whole
+		if ended > 0 {
+			q.ends = append(q.ends, q.bytes)
 		}
-		q.replies = append(q.replies, reply)
+	} else if whole := q.capture.Add(p, ended); whole != nil {
+		q.replies = append(q.replies, parse(bytes.Clone(whole)))
 	}
+}
+
+func parse(whole []byte) resp.Value {
+	reply, size := resp.ParseValue(whole)
+	if size == 0 { // too deep to read, which does not stop it being passed on
+		reply.Raw = whole
+	}
+	return reply
 }
 
 // OnLost implements upstream.Sink.
@@ -126,14 +137,59 @@ func (t *Task) Probe(link *upstream.Link, request []byte) resp.Value {
 
 // TryProbes sends count requests of the proxy's own and returns their replies, or nil if the link closes first.
 func (t *Task) TryProbes(link *upstream.Link, requests []byte, count int) []resp.Value {
+	replies, _ := t.ProbeWithin(link, requests, count, math.MaxInt)
+	return replies
+}
+
+// ReplyError is an error reply from Redis.
+type ReplyError struct {
+	Reply resp.Value
+	From  topology.Node // zero if redirects have been followed already
+}
+
+func (e *ReplyError) Error() string { return string(e.Reply.Text) }
+
+// IsRedirect reports whether a Cluster's node has turned the request away.
+func (e *ReplyError) IsRedirect() bool {
+	_, redirected := topology.ParseRedirect(e.Reply.Raw, "")
+	return redirected || e.Reply.ErrorKind() == resp.TryAgain
+}
+
+// SuitsClient tells an error that the client's own request would have got too, such as WRONGTYPE or
+// LOADING, from one that is only about a request of the proxy's, such as a denial of WATCH.
+func (e *ReplyError) SuitsClient() bool {
+	return !e.Reply.ErrorKind().Rejected() && !e.Reply.HasCode("EXECABORT") && !e.IsRedirect()
+}
+
+// ErrTooLarge says that replies have outgrown the size that was allowed for them.
+var ErrTooLarge = errors.New("the reply is too large")
+
+// ProbeWithin is TryProbes for replies that may be huge. It fails with upstream.ErrLost, or closes
+// the link and fails with ErrTooLarge as soon as the replies exceed maxBytes.
+func (t *Task) ProbeWithin(link *upstream.Link, requests []byte, count, maxBytes int) ([]resp.Value, error) {
 	t.Env().Counters.Probes += uint64(count)
 	q := t.Post(link, requests, count, upstream.Prompt)
-	t.Until(q.Done)
-	t.Hold(-q.bytes)
-	if q.call.Replies > 0 {
-		return nil
+	q.unparsed = true
+	t.Until(func() bool { return q.Done() || q.bytes > maxBytes })
+	defer t.Hold(-q.bytes)
+	switch {
+	case q.bytes > maxBytes:
+		link.Close()
+		return nil, ErrTooLarge
+	case q.call.Replies > 0:
+		return nil, upstream.ErrLost
 	}
-	return q.replies
+	replies := make([]resp.Value, count)
+	t.Compute(q.bytes > buffer.MaxReusedBytes, func() {
+		all, start := q.pieces[0], 0
+		if len(q.pieces) > 1 {
+			all = bytes.Join(q.pieces, nil)
+		}
+		for i, end := range q.ends {
+			replies[i], start = parse(all[start:end:end]), end
+		}
+	})
+	return replies, nil
 }
 
 // TryProbe is TryProbes for one request.

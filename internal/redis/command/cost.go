@@ -93,6 +93,10 @@ type Demand struct {
 	CountAt  int
 	HasCount bool
 	Pattern  int // index of the glob that a walk of the keyspace matches, or 0
+
+	// For a range of a sorted set: its form once the options are read, and LIMIT's offset as given.
+	sorted      rangeForm
+	givenOffset int64
 }
 
 // Demand fills d with what the request asks for. It returns false if there is

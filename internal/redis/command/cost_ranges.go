@@ -83,6 +83,7 @@ func (f rangeForm) parse(d *Demand, args [][]byte) bool {
 			return false
 		}
 	}
+	d.sorted, d.givenOffset = f, d.Offset
 	if f.by == byRank {
 		d.Offset = 0
 		return !limited && d.setSpan(args, f.key+1)

@@ -9,6 +9,8 @@ type Paging struct {
 	Command string
 	Take    Take
 	Reply   ReplyForm
+
+	backward bool // a range of IDs is read from its end
 }
 
 // Method is a way to divide a command into steps.
@@ -44,10 +46,11 @@ const (
 )
 
 var (
-	byRange    = Paging{By: ByRange}
-	byOperands = Paging{By: ByOperands}
+	byRange         = Paging{By: ByRange}
+	byRangeBackward = Paging{By: ByRange, backward: true}
+	byOperands      = Paging{By: ByOperands}
 )
 
 func byCursor(command string, take Take, reply ReplyForm) Paging {
-	return Paging{ByCursor, command, take, reply}
+	return Paging{By: ByCursor, Command: command, Take: take, Reply: reply}
 }

@@ -190,7 +190,7 @@ func streamCommands() rows {
 	return ofType(Stream,
 		reads("XLEN 2").flags(ReplyIsLength),
 		reads("XRANGE -4").cost(streamRange(2, 3)).paged(byRange),
-		reads("XREVRANGE -4").cost(streamRange(3, 2)).paged(byRange),
+		reads("XREVRANGE -4").cost(streamRange(3, 2)).paged(byRangeBackward),
 		reads("XPENDING -3").cost(pendingRange),
 		reads("XREAD -4").keys(noKeys.then(streamKeys)).blocking(withoutBlock).cost(streamTail),
 		writes("XREADGROUP -7", nil).keys(noKeys.then(streamKeys)).blocking(withoutBlock).cost(streamTail),
