@@ -42,6 +42,8 @@ func (ev *Evaluation) finding(it *item, k *ref) Finding {
 	switch {
 	case it.class() == command.Extension:
 		f.Elements, f.Bytes = 0, it.Cap
+	case it.Measure == command.Product: // two short strings are enough
+		f.Subject, f.Elements = AnyKey, 0
 	case t == command.String || t == command.ModuleType:
 		f.Elements = 0
 	case it.Measure == command.Repeated || f.Elements == 0:
@@ -54,13 +56,13 @@ func (ev *Evaluation) finding(it *item, k *ref) Finding {
 func (ev *Evaluation) judgeByArguments(it *item, args [][]byte) {
 	d := &ev.judge.demand
 	it.cost = size{low: it.Cap, high: it.Cap}
-	f := Finding{Rule: it.rule.name, Key: []byte("*")}
+	f := Finding{Rule: it.rule.name, Key: []byte("*"), Subject: Pattern}
 	switch {
 	case it.class() == command.StreamTail:
 		ev.decide(it, ev.overLimit(it))
 		return
 	case d.First != 0:
-		f.Key, f.Type = ev.copies.copy(args[d.First]), it.Type.String()
+		f.Key, f.Subject, f.Type = ev.copies.copy(args[d.First]), AnyKey, it.Type.String()
 	case d.Pattern != 0:
 		f.Key = ev.copies.copy(args[d.Pattern])
 	}

@@ -138,7 +138,7 @@ func (j *Judge) Passes(spec *command.Spec, args [][]byte, c *Client, now time.Ti
 		return false
 	}
 	if spec.Flags.Has(command.Script) {
-		return j.eachCostlyCall(p, spec, args, len(args), now, func(call *command.Spec, words [][]byte, r *rule) bool {
+		return j.eachCostlyCall(p, j.scriptOf(spec, args), spec, args, len(args), now, func(call *command.Spec, words [][]byte, r *rule) bool {
 			return j.demandPasses(r, &keyAccess{spec: call, caller: spec, client: c, db: c.DB, now: now}, words)
 		})
 	}

@@ -32,7 +32,7 @@ func (j *Judge) judgeOperands(p *Policy, spec *command.Spec, args [][]byte, argc
 	}
 	// The count says nothing about the size of the key, so it is only in Cost.
 	v := &Verdict{
-		Rule: r.name, Findings: []Finding{{Rule: r.name, Key: firstKey(spec, args), Type: spec.Type.String()}},
+		Rule: r.name, Findings: []Finding{{Rule: r.name, Key: firstKey(spec, args), Subject: AnyKey, Type: spec.Type.String()}},
 		Cost: Cost{Elements: count, Unpageable: c.InMulti || spec.Paging.By != command.ByOperands},
 	}
 	p.enforce(v, r, fmt.Sprintf("BIGKEY %s would take more than %d elements (rule %s); use several smaller commands", spec.Name, limit, r.name))

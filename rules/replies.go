@@ -53,7 +53,7 @@ func (j *Judge) InspectReply(spec *command.Spec, args [][]byte, reply *resp.Shap
 		j.inspectLength(p, spec, args, reply.Integer)
 	case spec.Flags.Has(command.Script):
 		if f, isBig := p.describeReply(reply, reply.Elements, p.big.bytes); isBig {
-			f.Key = j.scriptName(spec, args)
+			f.Key, f.Subject = j.scriptName(spec, args), Script
 			j.findings = append(j.findings, f)
 		}
 	case spec.Flags.Has(command.ReplyPerKey):

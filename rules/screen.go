@@ -41,7 +41,7 @@ func (ev *Evaluation) apply(it *item, v *Verdict) bool {
 }
 
 func (p *Policy) deniedVerdict(it *item, args [][]byte) *Verdict {
-	v := &Verdict{Rule: config.RuleDenied, Findings: []Finding{{Rule: config.RuleDenied, Key: firstKey(it.spec, args)}}}
+	v := &Verdict{Rule: config.RuleDenied, Findings: []Finding{{Rule: config.RuleDenied, Key: firstKey(it.spec, args), Subject: AnyKey}}}
 	p.enforce(v, p.denied, deniedText(it.spec))
 	return v
 }

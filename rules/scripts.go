@@ -39,25 +39,28 @@ func (j *Judge) scriptOf(spec *command.Spec, args [][]byte) *script.Script {
 	}
 }
 
-// IsHarmlessScript reports whether a request runs a script that no rule has anything against,
-// whoever sends it and whatever follows its first key.
-func (j *Judge) IsHarmlessScript(spec *command.Spec, head [][]byte) bool {
+// IsHarmlessScript reports whether a request of argc words runs a script that no rule has anything
+// against, whoever sends it. args may be only its first words.
+func (j *Judge) IsHarmlessScript(spec *command.Spec, args [][]byte, argc int, now time.Time) bool {
 	p := j.guard.Policy()
-	if !spec.Flags.Has(command.Script) || p.denies[spec.ID] || p.marks.mayHaveSlow(spec, head) {
+	if !spec.Flags.Has(command.Script) || p.denies[spec.ID] || p.marks.mayHaveSlow(spec, args) {
 		return false
 	}
-	if s := j.scriptOf(spec, head); s != nil {
-		return len(s.Calls) == 0
+	switch s := j.scriptOf(spec, args); {
+	case s == nil:
+		return j.UnparsedScript(spec, args) == nil
+	case len(s.Calls) == 0:
+		return true
+	default:
+		return argc == len(args) && j.eachCostlyCall(p, s, spec, args, argc, now, func(*command.Spec, [][]byte, *rule) bool { return false })
 	}
-	return j.UnparsedScript(spec, head) == nil
 }
 
-// eachCostlyCall visits the calls of the request's script that a rule judges, until visit returns
+// eachCostlyCall visits the calls of s, which may be nil, that a rule judges for this request, until visit returns
 // false, and reports whether it has visited all. j.demand is the call's during the visit.
-func (j *Judge) eachCostlyCall(p *Policy, spec *command.Spec, args [][]byte, argc int, now time.Time,
+func (j *Judge) eachCostlyCall(p *Policy, s *script.Script, spec *command.Spec, args [][]byte, argc int, now time.Time,
 	visit func(call *command.Spec, words [][]byte, r *rule) bool,
 ) bool {
-	s := j.scriptOf(spec, args)
 	if s == nil {
 		return true
 	}
@@ -82,6 +85,8 @@ func (p *Policy) ruleForCall(call *command.Spec, onlyReads bool) *rule {
 	switch {
 	case call.Cost == nil || call.Cost.Class == command.StreamTail || call.Cost.Class == command.Extension:
 		return nil // no probe tells what the first returns, and the second belongs to big_value
+	case call.Cost.OnlyBigStrings && len(p.marks.entries) == 0:
+		return nil
 	case onlyReads && call.Flags.Has(command.Read):
 		return p.judges[call.ID]
 	case !onlyReads && p.bigWrite.isOn():
@@ -92,7 +97,7 @@ func (p *Policy) ruleForCall(call *command.Spec, onlyReads bool) *rule {
 
 // addCalls adds an item for each costly call of a script. It returns false if the run must end before the script.
 func (ev *Evaluation) addCalls(spec *command.Spec, args [][]byte, argc int) bool {
-	return ev.judge.eachCostlyCall(ev.policy, spec, args, argc, ev.now, func(call *command.Spec, words [][]byte, r *rule) bool {
+	return ev.judge.eachCostlyCall(ev.policy, ev.judge.scriptOf(spec, args), spec, args, argc, ev.now, func(call *command.Spec, words [][]byte, r *rule) bool {
 		it := ev.appendItem(call, r)
 		it.caller = spec
 		return ev.precheck(it, words)

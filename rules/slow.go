@@ -44,14 +44,14 @@ func canRefuseAsSlow(spec *command.Spec) bool {
 // describeSlow names a command by its key, by its pattern, or by its script and that script's first key.
 func (j *Judge) describeSlow(spec *command.Spec, args [][]byte, db int) (Finding, markID) {
 	key := firstKey(spec, args)
-	f := Finding{Rule: config.RuleSlow, Key: key, Type: spec.Type.String()}
+	f := Finding{Rule: config.RuleSlow, Key: key, Subject: AnyKey, Type: spec.Type.String()}
 	id := markID{name: idOf(key, 0), db: db, slow: spec}
 	switch {
 	case spec.Flags.Has(command.Script) && len(args) > 1:
-		f.Key, f.ScriptKey = j.scriptName(spec, args), key
+		f.Key, f.Subject, f.ScriptKey = j.scriptName(spec, args), Script, key
 		id.detail = idOf(f.Key, 0)
 	case key == nil && spec.Demand(&j.demand, args) && j.demand.Pattern != 0:
-		f.Key = args[j.demand.Pattern]
+		f.Key, f.Subject = args[j.demand.Pattern], Pattern
 		id.detail = idOf(f.Key, 0)
 	}
 	return f, id

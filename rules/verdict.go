@@ -67,10 +67,23 @@ func (e Edit) Apply(args [][]byte) [][]byte {
 	return slices.Concat(args[:e.At], e.Insert, args[e.At+e.Drop:])
 }
 
+// Subject says what a Finding's Key is the name of. Only a BigKey is looked up, advised on, or purged from a report.
+type Subject uint8
+
+// The subjects.
+const (
+	BigKey  Subject = iota
+	Pattern         // of a walk through the keyspace
+	Script          // its SHA, or a function's name
+	// AnyKey is the first key of a command that is at fault itself. The key need not be big.
+	AnyKey
+)
+
 // Finding is one big key, or one forbidden command, to log. A size of 0 is not known.
 type Finding struct {
 	Rule            string
-	Key             []byte // the pattern for KEYS and SCAN, the SHA or name for a script
+	Key             []byte
+	Subject         Subject
 	ScriptKey       []byte // a slow script's first key
 	Type            string
 	Elements, Bytes int64

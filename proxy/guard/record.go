@@ -57,12 +57,11 @@ func (g *Guard) hit(action hits.Action, spec *command.Spec, f *rules.Finding) hi
 	}
 	library, _ := g.profile.Library()
 	hit := hits.Hit{
-		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, ScriptKey: f.ScriptKey, DB: g.session.CurrentDB(),
+		Action: action, Rule: f.Rule, Command: spec.Name, Key: f.Key, Subject: f.Subject, ScriptKey: f.ScriptKey, DB: g.session.CurrentDB(),
 		Type: f.Type, Elements: f.Elements, Bytes: f.Bytes, JSON: f.JSON,
 		Client: hits.Client{Addr: g.profile.Addr(), Name: g.profile.ShortName(), Library: library, User: g.router.Group().User},
 	}
-	// For a script or a walk of the keyspace, f.Key is not a key.
-	if routes := g.shared.env.Links.Routes(); routes.Cluster && !spec.Flags.Has(command.Script) && spec.Spread <= command.SpreadSplitSum {
+	if routes := g.shared.env.Links.Routes(); routes.Cluster && (f.Subject == rules.BigKey || f.Subject == rules.AnyKey && f.Key != nil) {
 		if node := routes.NodeOf(topology.Slot(f.Key)); node >= 0 {
 			hit.Shard = routes.Nodes[node].Addr
 		}

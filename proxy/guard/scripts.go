@@ -12,7 +12,7 @@ const maxScriptsAtOnce = 256
 
 // IsHarmlessScript reports whether r, which may be only a head, runs a script that needs no verdict.
 func (g *Guard) IsHarmlessScript(r *request.Request) bool {
-	return !g.Evaluating() && g.shared.judge.IsHarmlessScript(r.Spec, r.Args)
+	return !g.Evaluating() && g.shared.judge.IsHarmlessScript(r.Spec, r.Args, r.Argc, g.shared.env.Now())
 }
 
 // HasUnparsedScript reports whether r carries a script that has to be parsed before it can be judged.

@@ -44,7 +44,7 @@ func (r *reporter) report(s *stall, shard string) {
 		f, ok = r.judge.InspectSlow(s.spec, s.args, &rules.Client{User: c.client.User, Name: c.fullName, Addr: c.ip, DB: s.db}, time.Now())
 	}
 	if ok {
-		hit.Rule, hit.Key, hit.ScriptKey, hit.Type = f.Rule, f.Key, f.ScriptKey, f.Type
+		hit.Rule, hit.Key, hit.Subject, hit.ScriptKey, hit.Type = f.Rule, f.Key, f.Subject, f.ScriptKey, f.Type
 		r.tap.Record(&hit)
 	}
 }

@@ -132,7 +132,7 @@ func TestReplyCutInTheMiddleIsFollowedByNothing(t *testing.T) {
 	t.Parallel()
 	server, p := harness.Front(t, harness.Options{})
 	c := served(t, p)
-	harness.Expect(t, c, "SETRANGE huge 50000000 x", ":")
+	harness.Expect(t, redistest.Dial(t, server.Addr), "SETRANGE huge 50000000 x", ":")
 	c.Write(harness.Pipeline("GET huge ; KEYS * ; PING"))
 	expectStream(t, c, "$50000001\r\n", 1, 0)
 	waitUntilStill(t, p)

@@ -40,11 +40,12 @@ func streamHugeValue(t *testing.T, server *redistest.Server, p *harness.Proxy, d
 	writer.Write("\r\n")
 	expectReply(t, writer, ok)
 
+	harness.Must(t, writer, "RENAME huge {huge}unseen") // the proxy would refuse to read a string that it knows to be huge
 	reader := dial()
-	reader.Send("GET", "huge")
+	reader.Send("GET", "{huge}unseen")
 	expectStream(t, reader, header, 1, 0)
 	waitUntilStill(t, p)
-	harness.Expect(t, writer, "STRLEN huge", fmt.Sprintf(":%d\r\n", size*mib))
+	harness.Expect(t, writer, "STRLEN {huge}unseen", fmt.Sprintf(":%d\r\n", size*mib))
 	expectStream(t, reader, piece, size, time.Millisecond)
 	expectStream(t, reader, "\r\n", 1, 0)
 

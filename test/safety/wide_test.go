@@ -52,7 +52,7 @@ func TestAWideRequestTakesAtMostFourTimesItsSize(t *testing.T) {
 		{"MULTI on many", "PING", redistest.Encode("MULTI") + distinct.String() + redistest.Encode("EXEC"), fmt.Sprintf("*%d\r\n+OK", manyKeys/2), manyKeys/2 + 2, true},
 	} {
 		run := func(t *testing.T, upstream string) {
-			p := harness.Start(t, harness.Options{Upstream: upstream, Plain: true})
+			p := harness.Start(t, harness.Options{Upstream: upstream, Plain: true, Config: "rules: {big_read: {max_elements: 2000000}}"})
 			client := served(t, p)
 			harness.Must(t, client, c.setUp)
 			expectGrowthUnder(t, p, 4*len(c.request), func() {

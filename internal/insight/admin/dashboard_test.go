@@ -11,6 +11,7 @@ import (
 	"github.com/respguard/respguard/internal/insight/metrics"
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/redis/command"
+	"github.com/respguard/respguard/rules"
 )
 
 const (
@@ -86,7 +87,7 @@ func testEmptyThenLive(t *testing.T, b *browser) {
 	observing := config.Default()
 	observing.Mode = config.Observe
 	s.cfg.Store(observing)
-	s.hit(2, hits.Hit{Action: hits.WouldBlock, Rule: "keys", Command: "KEYS"}, "user:*", "cron")
+	s.hit(2, hits.Hit{Action: hits.WouldBlock, Rule: "keys", Subject: rules.Pattern, Command: "KEYS"}, "user:*", "cron")
 	b.shows("#keys", "KEYS user:*", "2 would block", "cron")
 	b.shows("#tile-blocked", "Would block 2")
 	b.shows("#status", "Observing")

@@ -109,7 +109,8 @@ type Hit struct {
 	Action    Action
 	Rule      string
 	Command   string // upper case
-	Key       []byte // the pattern for KEYS, the SHA for a script
+	Key       []byte
+	Subject   rules.Subject
 	ScriptKey []byte // a script's first key
 	DB        int
 	Type      string // "" if not known

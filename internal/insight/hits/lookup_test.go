@@ -17,6 +17,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/address"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/topology"
+	"github.com/respguard/respguard/rules"
 	"github.com/respguard/respguard/test/redistest"
 )
 
@@ -190,7 +191,7 @@ func TestLookupsAreRationedAndRefusedKeysComeFirst(t *testing.T) {
 			r.tap.Record(observed("page:" + strconv.Itoa(i)))
 		}
 		r.tap.Record(blocked("cart:42"))
-		r.tap.Record(&Hit{Action: Blocked, Rule: "keys", Command: "KEYS", Key: []byte("*")})
+		r.tap.Record(&Hit{Action: Blocked, Rule: "keys", Subject: rules.Pattern, Command: "KEYS", Key: []byte("*")})
 		r.Totals()
 		keys, more := r.dueLookups()
 		equal(t, "round", fmt.Sprint(len(keys), more, " ", keys[0].name, " ", keys[1].name[:5]), "10 true cart:42 page:")

@@ -1,8 +1,6 @@
 package hits
 
 import (
-	"github.com/respguard/respguard/internal/config"
-	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/keyname"
 )
 
@@ -34,34 +32,4 @@ func appendPattern(dst, name []byte, kind Kind) []byte {
 		return append(dst, name...)
 	}
 	return keyname.AppendPattern(dst, name)
-}
-
-// kinds finds what a hit's Key is the name of.
-type kinds struct {
-	scripts map[string]bool // commands, by name
-}
-
-func newKinds() kinds {
-	k := kinds{scripts: map[string]bool{}}
-	for _, spec := range command.All() {
-		if spec.Flags.Has(command.Script) {
-			k.scripts[spec.Name] = true
-		}
-	}
-	return k
-}
-
-func (k kinds) of(h *Hit) Kind {
-	switch {
-	case h.Rule == config.RuleDenied:
-		return KindCommand
-	case h.Rule == config.RuleKeys:
-		return KindGlob
-	case k.scripts[h.Command]:
-		return KindScript
-	case h.Rule == config.RuleSlow: // its key need not be big, and purge must not take it for one
-		return KindCommand
-	default:
-		return KindKey
-	}
 }

@@ -30,6 +30,8 @@ const (
 	KindCommand Kind = "command" // the hit is about the command; its key need not be big
 )
 
+var kindOf = [...]Kind{rules.BigKey: KindKey, rules.Pattern: KindGlob, rules.Script: KindScript, rules.AnyKey: KindCommand}
+
 // subject is what a record is about: a key, or a pattern of keys.
 type subject struct {
 	name string

@@ -43,7 +43,6 @@ type Options struct {
 type Recorder struct {
 	options  Options
 	names    namer
-	kinds    kinds
 	instance string
 	since    time.Time
 	now      func() time.Time
@@ -67,7 +66,7 @@ type Recorder struct {
 func NewRecorder(options Options) *Recorder {
 	names := namer{redact: options.Config().RedactKeys}
 	r := &Recorder{
-		options: options, names: names, kinds: newKinds(), instance: rand.Text(), since: time.Now(), now: time.Now,
+		options: options, names: names, instance: rand.Text(), since: time.Now(), now: time.Now,
 		wake: make(chan struct{}, 1), wanted: make(chan struct{}, 1), log: newHitLog(options.Logger, names),
 		traffic: traffic{seed: maphash.MakeSeed()},
 	}
@@ -174,7 +173,7 @@ func (r *Recorder) add(row *row, now time.Time) {
 	c, host := row.label().class(), hostOf(row.Client.Addr)
 	score := func(rec *record) float64 { return rec.score(now) }
 
-	kind := r.kinds.of(&row.Hit)
+	kind := kindOf[row.Subject]
 	rec := r.keys[c].index[subject{string(row.Key), row.DB, kind}]
 	if rec != nil {
 		r.pattern = append(r.pattern[:0], rec.pattern...)

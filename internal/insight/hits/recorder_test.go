@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/rules"
 )
 
 // rig is a recorder with one tap, whose log the test can read.
@@ -289,7 +290,7 @@ func TestRedactionReachesLogAndSnapshot(t *testing.T) {
 	for range 5 {
 		r.tap.Record(blocked("inbox:alice@example.com"))
 		r.tap.Record(observed("inbox:bob@example.com"))
-		r.tap.Record(&Hit{Action: Blocked, Rule: "keys", Command: "KEYS", Key: []byte("inbox:alice@example.com:*")})
+		r.tap.Record(&Hit{Action: Blocked, Rule: "keys", Subject: rules.Pattern, Command: "KEYS", Key: []byte("inbox:alice@example.com:*")})
 		r.tap.Sample("GET", []byte("inbox:alice@example.com"), 0, true, true)
 	}
 	s := r.Snapshot()

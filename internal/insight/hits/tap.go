@@ -172,6 +172,6 @@ func (l *lane) keep(key []byte) []byte {
 }
 
 func (r *row) repeatedBy(h *Hit, key []byte) bool {
-	return bytes.Equal(r.Key, key) && r.Action == h.Action && r.DB == h.DB &&
+	return bytes.Equal(r.Key, key) && r.Action == h.Action && r.DB == h.DB && r.Subject == h.Subject &&
 		r.Command == h.Command && r.Rule == h.Rule && r.Client == h.Client && bytes.Equal(r.ScriptKey, h.ScriptKey)
 }

@@ -77,10 +77,6 @@ func (a *analysis) callBuiltin(name string, args []value) value {
 		if len(args) == 1 && first.word != nil {
 			return toString(first)
 		}
-	case "tonumber":
-		if len(args) == 1 && first.word != nil {
-			return toNumber(first)
-		}
 	case "type", "next", "rawget", "table.concat", "table.getn", "cjson.encode", "cmsgpack.pack":
 		if first.kind == inputValue { // they neither change it nor return it
 			args = args[1:]

@@ -29,10 +29,10 @@ type Call struct {
 // request may be only the first words, but then Bind cannot tell where unpack(ARGV) ends: see
 // NeedsWholeRequest.
 //
-// ok is false, and dst is returned as it was, if an item of KEYS or ARGV is missing, if tonumber
-// would change one, or if an earlier call may have shrunk or replaced one of this call's keys, so
-// that a probe made before the script says nothing. It is also false if the joined words pass
-// 16 KiB, or if ruling out such an earlier call takes more than 4,096 comparisons.
+// ok is false, and dst is returned as it was, if an item of KEYS or ARGV is missing, or if an earlier
+// call may have shrunk or replaced one of this call's keys, so that a probe made before the script
+// says nothing. It is also false if the joined words pass 16 KiB, or if ruling out such an earlier
+// call takes more than 4,096 comparisons.
 func (c *Call) Bind(dst, request [][]byte) (args [][]byte, ok bool) {
 	in, ok := splitRequest(request)
 	if !ok {
@@ -150,7 +150,7 @@ func (in *inputs) text(p *part) ([]byte, bool) {
 	if len(items) == 0 {
 		return nil, false
 	}
-	return items[0], !p.numeric || isPlainInteger(items[0])
+	return items[0], true
 }
 
 func (in *inputs) join(w word, room int) ([]byte, bool) {

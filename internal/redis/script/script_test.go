@@ -50,9 +50,9 @@ var callCases = []struct{ text, want string }{
 	{`redis.call('hvals', KEYS['1']) redis.call('hvals', KEYS[0]) redis.call('hvals', KEYS[1.5])`, ""},
 	{`redis.call('keys', ARGV[1] or '*') redis.call('keys', ARGV[4] or '*') redis.call('keys', ARGV[1] and '*')`, "keys x"},
 	{`redis.call('keys', ARGV[1] .. ':' .. 5 .. '*')`, "keys x:5*"},
-	{`redis.call('lrange', tostring(KEYS[1]), tonumber('3'), tonumber(ARGV[2]))`, "lrange a 3 7"},
+	{`redis.call('lrange', tostring(KEYS[1]), 3, ARGV[2])`, "lrange a 3 7"},
 	{`redis.call('lrange', KEYS[1], 0, tonumber(ARGV[3]))`, ""},
-	{`redis.call('lrange', KEYS[1], 0, tonumber(ARGV[2], 16))`, ""},
+	{`redis.call('lrange', KEYS[1], 0, tonumber(ARGV[2]))`, ""},
 	{`redis.call('zrangebyscore', KEYS[1], -.5, 0x10 * 1e3)`, "zrangebyscore a -0.5 16000"},
 	{`redis.call('zrangebyscore', KEYS[1], 0, 0.1) redis.call('lrange', KEYS[1], 0, 1e15)`, ""},
 	{`redis.call('lrange', KEYS[1], -0, 1)`, ""},
@@ -201,7 +201,7 @@ func TestBindOnOddRequests(t *testing.T) {
 }
 
 func TestBindAppendsWithoutAllocating(t *testing.T) {
-	s := Parse([]byte(`redis.call('set', KEYS[2] .. ':x', 1) redis.call('sort', KEYS[1], 'limit', 0, tonumber(ARGV[2]), unpack(ARGV, 4))`))
+	s := Parse([]byte(`redis.call('set', KEYS[2] .. ':x', 1) redis.call('sort', KEYS[1], 'limit', 0, ARGV[2], unpack(ARGV, 4))`))
 	dst, request := append(make([][]byte, 0, 16), []byte("kept")), words(request)
 	var args [][]byte
 	allocations := testing.AllocsPerRun(10, func() { args, _ = s.Calls[len(s.Calls)-1].Bind(dst, request) })

@@ -22,7 +22,6 @@ type part struct {
 	literal  []byte
 	index    int // from 0
 	from     inputTable
-	numeric  bool // the item has been through tonumber
 	unpacked bool // it stands for the item and all after it, each a word of its own
 }
 
@@ -110,20 +109,4 @@ func toString(v value) value {
 		return value{}
 	}
 	return value{kind: textValue, word: v.word}
-}
-
-func toNumber(v value) value {
-	switch {
-	case v.kind == numberValue:
-		return v
-	case len(v.word) != 1 || v.word.isUnpacked():
-	case !v.word.isLiteral():
-		p := v.word[0]
-		p.numeric = true
-		return item(p)
-	case isPlainInteger(v.word[0].literal):
-		n, _ := parseNumber(string(v.word[0].literal))
-		return number(n)
-	}
-	return value{}
 }

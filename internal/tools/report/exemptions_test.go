@@ -59,6 +59,7 @@ func (p printedPolicy) exempts(user string, db int, words ...string) bool {
 
 func TestExemptionsAreNarrow(t *testing.T) {
 	keys, union, seen := refusal("user:*", "cron", ""), refusal("tags:1", "web", "shop"), refusal("page:1", "web", "shop")
+	keys.Subject = rules.Pattern
 	keys.Rule, keys.Command, union.Command, seen.Action = "keys", "KEYS", "SUNION", hits.Observed
 	p := loadExemptions(t, t.TempDir(), refusalsUnder(t, config.Default(),
 		refusal("cart:1", "web", "shop"), refusal("cart:2", "web", "shop"), refusal("odd[1]*", "web", "shop"), keys, union, seen))
@@ -104,7 +105,7 @@ func TestExemptionsLoadAndMatchWhateverTheNames(t *testing.T) {
 			hit := refusal(names.Draw(t, "key"), names.Draw(t, "client"), names.Draw(t, "user"))
 			hit.DB = rapid.IntRange(0, 1).Draw(t, "db")
 			if rapid.Bool().Draw(t, "KEYS") {
-				hit.Rule, hit.Command = "keys", "KEYS"
+				hit.Rule, hit.Command, hit.Subject = "keys", "KEYS", rules.Pattern
 			}
 			all = append(all, hit)
 		}

@@ -92,7 +92,7 @@ func TestOnlyWhatThePolicyInForceRefusesIsPrinted(t *testing.T) {
 	redact := func(c *config.Config) { c.RedactKeys = true }
 	var (
 		cart1, cart2 = hit("HGETALL", "cart:1", nil), hit("HGETALL", "cart:2", nil)
-		keys         = hit("KEYS", "cart", func(h *hits.Hit) { h.Rule, h.Cost = "keys", rules.Cost{} })
+		keys         = hit("KEYS", "cart", func(h *hits.Hit) { h.Rule, h.Subject, h.Cost = "keys", rules.Pattern, rules.Cost{} })
 		queued       = hit("HGETALL", "cart:2", func(h *hits.Hit) { h.Cost.Unpageable = true })
 		outgrew      = hit("HGETALL", "cart:1", func(h *hits.Hit) { h.Cost.PaginateFailedAt = 128 << 20 })
 		heavy        = func(h *hits.Hit) { h.Bytes = 200 << 20 }
@@ -100,7 +100,7 @@ func TestOnlyWhatThePolicyInForceRefusesIsPrinted(t *testing.T) {
 		partOfHuge   = hit("LRANGE", "list", func(h *hits.Hit) { h.Elements = 1_000_000 })
 		union        = hit("SUNION", "tags", func(h *hits.Hit) { h.Elements = 9000 })
 		otherUser    = hit("HGETALL", "cart:1", func(h *hits.Hit) { h.Client = hits.Client{Addr: "10.1.0.1:1", Name: "cron", User: "ops"} })
-		flush        = hit("FLUSHALL", "", func(h *hits.Hit) { h.Rule, h.Cost = "denied", rules.Cost{} })
+		flush        = hit("FLUSHALL", "", func(h *hits.Hit) { h.Rule, h.Subject, h.Cost = "denied", rules.AnyKey, rules.Cost{} })
 		write        = hit("SET", "blob", func(h *hits.Hit) { h.Rule, h.Cost = "big_value", rules.Cost{Bytes: 2 << 20} })
 		blockWrites  = func(c *config.Config) { c.Rules.BigValue.Action = config.Block }
 	)
