@@ -189,14 +189,11 @@ func describePatterns(patterns, keys []Entry) {
 func (g *Growth) perSecond() float64 { return float64(g.Elements+g.Bytes) / g.Seconds }
 
 func adviceFor(e *Entry, elementLimit int64) []string {
-	if e.Kind == KindScript {
-		return []string{"Have this script do less in each call: read, remove and return its data in pages."}
-	}
 	facts := advice.Facts{
 		Type: e.Type, Elements: e.Elements, Bytes: e.Bytes, JSON: e.JSON, ElementLimit: elementLimit,
 		NoTTL: e.TTLMillis != nil && *e.TTLMillis < 0, OnlyGrows: e.Growth != nil && e.Growth.OnlyGrows,
 	}
-	if e.Gone || e.Kind == KindCommand {
+	if e.Gone || e.Kind == KindCommand || e.Kind == KindScript {
 		facts = advice.Facts{} // only its commands can still be improved
 	}
 	for _, u := range e.Uses {

@@ -72,6 +72,7 @@ func Explain(ctx context.Context, cfg *config.Config, args [][]byte, asker Asker
 	if isActedOn && spec.Cost != nil && spec.Cost.ByExpiry && p.expiresLazily(ctx) {
 		guard.SetLazyExpire(true)
 		judged = judge()
+		judged.Reasons = append(judged.Reasons, "every primary has lazyfree-lazy-expire on, so Redis frees the key in the background")
 	}
 
 	e := &Explanation{Command: judged.Command, Keys: []string{}, Action: judged.Verdict.Action.String(), Outcome: judged.Outcome, Reasons: judged.Reasons}

@@ -152,7 +152,8 @@ func (r *Report) turnLazyfreeOn(ctx context.Context, client *redis.Client, f *fa
 		if noReply(err) {
 			lost = err
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			refused, refusal = append(refused, name), err
 		} else {
 			changed = append(changed, name)

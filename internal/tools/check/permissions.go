@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -65,14 +66,10 @@ func tryTransaction(ctx context.Context, client *redis.Client, all []dependency)
 		err := client.Do(ctx, exampleCall(spec)...).Err()
 		if noReply(err) {
 			return nil, err
-		} else if err != nil {
-			_, cause, isAbort := strings.Cut(err.Error(), "discarded because of: ") // how EXEC gives its own denial
-			if !isAbort {
-				cause = err.Error()
-			}
+		}
+		answers[spec] = resp.KindOf(err)
+		if _, cause, isAbort := strings.Cut(fmt.Sprint(err), "discarded because of: "); isAbort { // how EXEC gives its own denial
 			answers[spec] = resp.KindOfError(cause)
-		} else {
-			answers[spec] = resp.NoError
 		}
 	}
 	return answers, nil
