@@ -128,6 +128,10 @@ func TestLosingTheLinkClosesClientsWithState(t *testing.T) {
 		harness.Must(t, c, state)
 		relay.Cut()
 		t.Log(state)
-		c.ExpectClosed()
+		if state == "MONITOR" {
+			readToEnd(t, c) // it may first show the proxy's own questions to Redis
+		} else {
+			c.ExpectClosed()
+		}
 	}
 }
