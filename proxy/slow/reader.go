@@ -85,13 +85,16 @@ func (r *reader) do(ctx context.Context, args ...any) (any, error) {
 	return reply, err
 }
 
+// isDenial reports whether Redis has answered with an error that it would give again.
+func isDenial(err error) bool { return resp.IsReply(err) && !resp.KindOf(err).Temporary() }
+
 // optional runs a command that the rule can do without, and returns nil if that fails.
 func (r *reader) optional(ctx context.Context, name string, args ...any) any {
 	if time.Now().Before(r.deniedCommands[name]) {
 		return nil
 	}
 	reply, err := r.do(ctx, append([]any{name}, args...)...)
-	if resp.IsReply(err) && !resp.KindOf(err).Temporary() {
+	if isDenial(err) {
 		r.deniedCommands[name] = time.Now().Add(deniedPause)
 	}
 	return reply
@@ -123,7 +126,7 @@ func (r *reader) newEntries(ctx context.Context, clients []upstream.Login) ([]*e
 		}
 		r.logIn(ctx, login)
 		entries, err := r.read(ctx)
-		if !resp.KindOf(err).Rejected() {
+		if !isDenial(err) {
 			return entries, err
 		}
 		r.deniedLogins[login], r.denial = now.Add(deniedPause), err

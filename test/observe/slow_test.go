@@ -30,6 +30,9 @@ func slowConfig(action string) string {
 	return "rules: {slow: {action: " + action + "}, big_read: {action: off}, big_write: {action: off}, keys: {action: off}}\n"
 }
 
+// lowLimit is for commands on data, which a fast machine may get through within the default max_time.
+var lowLimit = []string{"RESPGUARD_RULES_SLOW_MAX_TIME=10ms"}
+
 func shaOf(script string) string { return redis.NewScript(script).Hash() }
 
 // fillList makes a list, in short commands, that sortOf takes about 100 ms to sort.
@@ -53,7 +56,7 @@ func waitSlow(t *testing.T, proxy *harness.Proxy, want harness.Fields) harness.F
 	t.Helper()
 	want["rule"], want["action"] = "slow", "observed"
 	line := proxy.WaitLog(want)
-	if ms, _ := strconv.ParseFloat(line.Text("duration_ms"), 64); ms < 20 {
+	if ms, _ := strconv.ParseFloat(line.Text("duration_ms"), 64); ms < 10 {
 		t.Errorf("a slow hit of %v ms: %v", ms, line)
 	}
 	return line
@@ -98,7 +101,7 @@ func sendInTurn(args []string, conns ...*redistest.Conn) {
 
 func TestSlowNamesTheClientOnEveryPath(t *testing.T) {
 	t.Parallel()
-	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("log")})
+	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("log"), Env: lowLimit})
 	direct := redistest.Dial(t, server.Addr)
 	expect(t, direct, "+OK", "SELECT", "3")
 	fillList(t, direct, "list")
@@ -159,7 +162,9 @@ func TestSlowNamesTheClientOnEveryPath(t *testing.T) {
 	gone.Close()
 	waitSlow(t, proxy, harness.Fields{"command": "SORT", "client_name": "gone"})
 
-	equal(t, "slow hits on the list", len(strings.Fields(slowClients(t, proxy, "list"))), 8)
+	own := slices.DeleteFunc(strings.Fields(slowClients(t, proxy, "list")), func(name string) bool { return name == "/external" })
+	equal(t, "clients", strings.Join(own, " "), "dedicated gone pipeline plain queued resp3 selects transaction")
+	equal(t, "external sorts", logged(proxy, harness.Fields{"command": "SORT", "origin": "external"}), 0)
 	equal(t, "hits for EXEC", logged(proxy, harness.Fields{"command": "EXEC", "rule": "slow"}), 0)
 }
 
@@ -212,7 +217,7 @@ func TestSlowLeavesOutWaitsAndAdministration(t *testing.T) {
 
 func TestSlowFindsExclusiveBlockingAndAbandonedCalls(t *testing.T) {
 	t.Parallel()
-	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("log")})
+	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("log"), Env: lowLimit})
 	direct, conn := redistest.Dial(t, server.Addr), dialAs(t, proxy, "job")
 
 	expect(t, direct, "$-1", "EVAL", "for i = 1, 1e5 do redis.call('XADD', 'events', i, 'a', 1, 'b', 2) end", "0")
@@ -231,6 +236,16 @@ func TestSlowFindsExclusiveBlockingAndAbandonedCalls(t *testing.T) {
 	time.Sleep(5 * time.Millisecond)
 	killed.Write("POST / HTTP/1.1\r\n")
 	waitSlow(t, proxy, harness.Fields{"key": shaOf(spin), "client_name": "killed"})
+}
+
+func TestSlowStepNamesTheClientThatItWasFor(t *testing.T) {
+	t.Parallel()
+	server, proxy := harness.Front(t, harness.Options{Config: "rules: {slow: {action: block}, keys: {action: paginate}}", Env: lowLimit})
+	expect(t, redistest.Dial(t, server.Addr), "$-1", "EVAL", "for i = 1, 200 do redis.call('SET', string.rep('a', 2000) .. i, 1) end", "0")
+	conn, pattern := dialAs(t, proxy, "lister"), "*"+strings.Repeat("a", 100)+"b"
+	expect(t, conn, "*0", "KEYS", pattern)
+	waitSlow(t, proxy, harness.Fields{"command": "SCAN", "key": pattern, "origin": "probe", "client_name": "lister"})
+	expect(t, conn, "*2", "SCAN", "0", "MATCH", pattern, "COUNT", "1") // no client has sent that
 }
 
 func TestSlowFindsATransactionOfShortCommands(t *testing.T) {
@@ -269,7 +284,7 @@ func TestSlowFindsATransactionOfShortCommands(t *testing.T) {
 
 func TestSlowBlockRefusesTheFirstRetry(t *testing.T) {
 	t.Parallel()
-	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("block") + "redact_keys: true\n"})
+	server, proxy := harness.Front(t, harness.Options{Config: slowConfig("block") + "redact_keys: true\n", Env: lowLimit})
 	fillList(t, redistest.Dial(t, server.Addr), "list:17")
 	conn := dialAs(t, proxy, "retries")
 	settle(t, proxy, conn)
@@ -375,8 +390,8 @@ func TestSlowOnACluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 2, 0, "--cluster-node-timeout", "30000")
 	proxy := harness.Start(t, harness.Options{
-		Upstream: cluster.Primaries[0].Addr,
-		Config:   "rules: {slow: {action: log}, keys: {action: off}, big_del: {action: off}, big_write: {action: off}}",
+		Upstream: cluster.Primaries[0].Addr, Env: lowLimit,
+		Config: "rules: {slow: {action: log}, keys: {action: off}, big_del: {action: off}, big_write: {action: off}}",
 	})
 	conn, last := dialAs(t, proxy, "app"), cluster.Primaries[1]
 	direct := redistest.Dial(t, last.Addr)
