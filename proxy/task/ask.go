@@ -169,7 +169,7 @@ var ErrTooLarge = errors.New("the reply is too large")
 func (t *Task) ProbeWithin(link *upstream.Link, requests []byte, count, maxBytes int) ([]resp.Value, error) {
 	t.Env().Counters.Probes += uint64(count)
 	q := t.Post(link, requests, count, upstream.Prompt)
-	q.unparsed = true
+	q.unparsed, q.sent.For = true, nil // a slow step must not get the client's command refused
 	t.Until(func() bool { return q.Done() || q.bytes > maxBytes })
 	defer t.Hold(-q.bytes)
 	switch {

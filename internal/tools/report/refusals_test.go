@@ -88,6 +88,9 @@ func TestOnlyWhatThePolicyInForceRefusesIsPrinted(t *testing.T) {
 	action := func(a config.Action) func(*config.Config) {
 		return func(c *config.Config) { c.Rules.BigRead.Action = a }
 	}
+	bigWrite := func(a config.Action) func(*config.Config) {
+		return func(c *config.Config) { c.Rules.BigWrite.Action = a }
+	}
 	limit := func(n int64) func(*config.Config) { return func(c *config.Config) { c.Rules.BigRead.MaxElements = n } }
 	redact := func(c *config.Config) { c.RedactKeys = true }
 	var (
@@ -102,6 +105,10 @@ func TestOnlyWhatThePolicyInForceRefusesIsPrinted(t *testing.T) {
 		otherUser    = hit("HGETALL", "cart:1", func(h *hits.Hit) { h.Client = hits.Client{Addr: "10.1.0.1:1", Name: "cron", User: "ops"} })
 		flush        = hit("FLUSHALL", "", func(h *hits.Hit) { h.Rule, h.Subject, h.Cost = "denied", rules.AnyKey, rules.Cost{} })
 		write        = hit("SET", "blob", func(h *hits.Hit) { h.Rule, h.Cost = "big_value", rules.Cost{Bytes: 2 << 20} })
+		trim         = hit("ZREMRANGEBYRANK", "board", func(h *hits.Hit) { h.Rule = "big_write" })
+		remove       = hit("LREM", "list", func(h *hits.Hit) { h.Rule = "big_write" })
+		slow         = hit("SORT", "ids", func(h *hits.Hit) { h.Rule, h.Cost = "slow", rules.Cost{} })
+		blockSlow    = func(c *config.Config) { c.Rules.Slow.Action = config.Block }
 		blockWrites  = func(c *config.Config) { c.Rules.BigValue.Action = config.Block }
 	)
 	for name, c := range map[string]struct {
@@ -110,7 +117,12 @@ func TestOnlyWhatThePolicyInForceRefusesIsPrinted(t *testing.T) {
 		want    string
 	}{
 		"unchanged":            {seen{cart1, keys}, nil, "HGETALL cart:1 shop, KEYS cart shop"},
-		"paginate":             {seen{cart1, keys, partOfHuge}, changes{paginating}, "LRANGE list shop"},
+		"paginate":             {seen{cart1, keys, partOfHuge, union}, changes{paginating}, "SUNION shop"},
+		"big writes blocked":   {seen{trim, remove}, changes{bigWrite(config.Block)}, "LREM list shop, ZREMRANGEBYRANK board shop"},
+		"big writes gradual":   {seen{trim, remove}, changes{bigWrite(config.Gradual)}, "LREM list shop"},
+		"slow blocked":         {seen{slow}, changes{blockSlow}, "SORT ids shop"},
+		"slow exempt":          {seen{slow}, changes{blockSlow, exempt(e{Rule: "slow", Key: "id*"})}, ""},
+		"slow logged":          {seen{slow}, nil, ""},
 		"paginate, in MULTI":   {seen{cart1, queued}, changes{paginating}, "HGETALL cart:2 shop"},
 		"paginate, outgrown":   {seen{outgrew}, changes{paginating}, "HGETALL cart:1 shop"},
 		"paginate, more room":  {seen{outgrew}, changes{paginating, func(c *config.Config) { c.Rules.PaginateMaxBytes *= 2 }}, ""},
