@@ -112,7 +112,7 @@ func TestExemptionsFollowAChangeOfPolicy(t *testing.T) {
 	}
 	expectKeys("plain", "long", `\*`, "list", "queued")
 	paginate(100, "1MiB", "")
-	expectKeys("list", "queued")
+	expectKeys("queued")
 	paginate(150, "70KiB", "") // the range fits, though its list does not
 	expect(t, conn, "-BIGKEY", "HGETALL", "long")
 	expectKeys("long", "queued")

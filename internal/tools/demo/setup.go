@@ -24,7 +24,8 @@ func Configure(cfg *config.Config, listen, admin string) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	cfg.Listen = []address.Address{{Network: "tcp", Addr: addr}}
-	cfg.TrustRemoteClients = true // as in a container; the store holds nothing to protect
+	cfg.TrustRemoteClients = true      // as in a container; the store holds nothing to protect
+	cfg.Rules.Slow.Action = config.Off // nor has it a SLOWLOG
 	cfg.Timeouts.Shutdown = 5 * time.Second
 	if admin == config.AdminOff {
 		cfg.Admin = admin
