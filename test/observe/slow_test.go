@@ -388,7 +388,7 @@ func TestSlowReadsAtABoundedRate(t *testing.T) {
 
 func TestSlowOnACluster(t *testing.T) {
 	t.Parallel()
-	cluster := redistest.StartCluster(t, 2, 0, "--cluster-node-timeout", "30000")
+	cluster := redistest.StartCluster(t, 2, 0, "--cluster-node-timeout", "30000", "--lazyfree-lazy-user-del", "no")
 	proxy := harness.Start(t, harness.Options{
 		Upstream: cluster.Primaries[0].Addr, Env: lowLimit,
 		Config: "rules: {slow: {action: log}, keys: {action: off}, big_del: {action: off}, big_write: {action: off}}",

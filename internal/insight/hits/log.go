@@ -118,9 +118,9 @@ func (ln *line) setLatest(h *Hit) {
 	if ln.pending > 0 {
 		duration = max(duration, ln.latest.Duration)
 	}
-	scriptKey := append(ln.latest.ScriptKey[:0], h.ScriptKey...)
+	spare := ln.latest.ScriptKey[:0]
 	ln.latest = *h
-	ln.latest.Key, ln.latest.ScriptKey, ln.latest.Duration = nil, scriptKey, duration
+	ln.latest.Key, ln.latest.ScriptKey, ln.latest.Duration = nil, append(spare, h.ScriptKey...), duration
 }
 
 // addUnnamed counts hits of which the log can tell only the rule and action.

@@ -15,8 +15,8 @@ func TestSlowHitSurvivesAFloodOfObservedOnes(t *testing.T) {
 	for i := range 2 * maxBatchRows {
 		r.tap.Record(observed("flood:" + letters(i) + ":1"))
 	}
-	for _, ms := range []time.Duration{30, 90, 40} {
-		r.tap.Record(&Hit{Action: Observed, Rule: "slow", Command: "SORT", Key: []byte("ids"), Duration: ms * time.Millisecond, Client: checkout})
+	for _, ms := range []int{30, 90, 40} {
+		r.tap.Record(&Hit{Action: Observed, Rule: "slow", Command: "SORT", Key: []byte("ids"), Duration: time.Duration(ms) * time.Millisecond, Client: checkout})
 		r.Totals() // collects it
 	}
 	r.finish()
