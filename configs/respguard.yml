@@ -46,6 +46,7 @@ mirror:                     # copy traffic to a second Redis
 # ---- Reloaded on SIGHUP, and when this file changes ----
 
 mode: enforce               # observe: same decisions and logs, nothing refused or rewritten
+merge_reads: true           # clients that ask for the same large read at once share one reply
 
 big:                        # above these a key is big: logged and reported
   string_bytes: 10KiB

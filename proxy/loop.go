@@ -52,6 +52,9 @@ type loop struct {
 	clientsToFlush []*socket // after this event
 	linksToFlush   []*socket // after this batch of events
 	toRead         []*socket // after this batch of events
+	toSend         []*socket // in this round or a later one, as sendRoundBytes allows
+	bulkSent       int       // in this round
+	sending        *socket   // the one from toSend whose turn it is
 	endOfBatch     queue.Func
 	endQueued      bool
 	nextRound      selfPipe // brings the loop back for the sockets left in toRead, and for the next turn of long work
@@ -187,7 +190,7 @@ func (l *loop) queueEndOfBatch() {
 }
 
 // finishBatch runs after each batch of events. It reads again from the sockets that had more input
-// than one read takes, and then writes to each link once.
+// than one read takes, writes to each link once, and sends some of the bulk data that waits.
 func (l *loop) finishBatch() {
 	l.now = time.Now()
 	turns := len(l.toRead)
@@ -200,15 +203,41 @@ func (l *loop) finishBatch() {
 	clear(l.toRead[rest:])
 	l.toRead = l.toRead[:rest]
 
+	l.flushLinks()
+	l.sendQueued()
+	l.flushLinks()
+	l.endQueued, l.bulkSent = false, 0
+	if len(l.toRead) > 0 || len(l.toSend) > 0 {
+		l.nextRound.notify()
+	} else if l.busy {
+		l.waiter.wait()
+	}
+}
+
+func (l *loop) flushLinks() {
 	for len(l.linksToFlush) > 0 {
 		flushAll(&l.linksToFlush)
 		l.finishEvent()
 	}
-	l.endQueued = false
-	if len(l.toRead) > 0 {
-		l.nextRound.notify()
-	} else if l.busy {
-		l.waiter.wait()
+}
+
+// mayBulkSend reports whether a socket may send bulk data now.
+func (l *loop) mayBulkSend(s *socket) bool {
+	l.queueEndOfBatch()
+	return l.bulkSent < sendRoundBytes && (len(l.toSend) == 0 || s == l.sending)
+}
+
+// sendQueued gives what is left of the round to the sockets that have waited longest.
+func (l *loop) sendQueued() {
+	for len(l.toSend) > 0 && l.bulkSent < sendRoundBytes {
+		s := l.toSend[0]
+		l.toSend[0], l.toSend = nil, l.toSend[1:]
+		l.sending, s.sendQueued = s, false
+		if s.writes != writeEnded {
+			s.send()
+		}
+		l.sending = nil
+		l.finishEvent()
 	}
 }
 

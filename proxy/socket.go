@@ -17,8 +17,11 @@ import (
 const (
 	// directWriteBytes is the size from which a system call costs less than a copy.
 	directWriteBytes = 16 << 10
-	// sendTurnBytes is how much one socket sends before the others get a turn.
-	sendTurnBytes = 2 << 20
+	// sendRoundBytes is how much queued bulk data a loop sends before it polls its sockets again. When
+	// one reply goes to many clients, small requests are thus served in between.
+	sendRoundBytes = 512 << 10
+	// smallSendBytes is the most queued bytes that never wait for a later round.
+	smallSendBytes = 32 << 10
 	// relayPeekBytes is the size of a read that is expected to find the start of a value that can
 	// be relayed. It is small, since whatever is read has to be copied.
 	relayPeekBytes = 4 << 10
@@ -77,6 +80,7 @@ type socket struct {
 	moreFollows    bool // the queued bytes start a value that is being relayed, so they are sent with MSG_MORE
 	readQueued     bool
 	flushQueued    bool
+	sendQueued     bool
 }
 
 // adopt puts fd on the loop, or closes it. The caller sets the handler.
@@ -260,13 +264,13 @@ func (s *socket) flush() {
 	}
 }
 
-// send writes until nothing is left, the kernel is full or its turn is over.
+// send writes until nothing is left, the kernel is full or the loop's round is over.
 func (s *socket) send() {
 	l := s.loop
 	var err error
-	sent := 0
 	s.encryptMore()
-	for s.out.Len() > 0 && err == nil && sent < sendTurnBytes {
+	isBulk := s.out.Len() > smallSendBytes
+	for s.out.Len() > 0 && err == nil && (!isBulk || l.mayBulkSend(s)) {
 		var n int
 		if first := s.out.First(); len(first) == s.out.Len() {
 			n, err = transmitSome(s.attachment.FD, first, s.moreFollows)
@@ -275,7 +279,9 @@ func (s *socket) send() {
 			clear(l.pieces[:cap(l.pieces)])
 		}
 		s.out.Discard(&l.buffers, n)
-		sent += n
+		if isBulk {
+			l.bulkSent += n
+		}
 		s.encryptMore()
 	}
 	s.moreFollows = false
@@ -288,9 +294,7 @@ func (s *socket) send() {
 			err = l.poller.ModReadWrite(&s.attachment, true)
 		}
 	case err == nil && s.out.Len() > 0:
-		// Its turn is over. Registering again makes the poller report it at once, since it still has room.
-		s.writes = waitingForRoom
-		err = l.poller.ModReadWrite(&s.attachment, true)
+		s.queueSend()
 	case err == nil && s.writes == waitingForRoom:
 		s.writes = writable
 		err = l.poller.ModRead(&s.attachment, true)
@@ -302,6 +306,14 @@ func (s *socket) send() {
 		defer s.recoverHandler()
 		s.wantsOnDrained = s.out.Len() > 0
 		s.handler.OnDrained()
+	}
+}
+
+// queueSend has the rest of the output sent in a later round, after that of the sockets which wait already.
+func (s *socket) queueSend() {
+	if !s.sendQueued {
+		s.sendQueued = true
+		s.loop.toSend = append(s.loop.toSend, s)
 	}
 }
 

@@ -21,6 +21,8 @@ type Config struct {
 	Mode     Mode
 	Threads  int // event loops; at least 1
 	Sharing  bool
+	// MergeReads lets clients that ask for the same large read at the same time share one execution of it.
+	MergeReads bool
 	// Takeover lets the process share its addresses with a running one that has another upstream.
 	Takeover bool
 
@@ -206,13 +208,14 @@ var CPUs = runtime.GOMAXPROCS(0)
 // Default returns the settings that apply when nothing is configured.
 func Default() *Config {
 	return &Config{
-		Listen:   []address.Address{{Network: "tcp", Addr: "127.0.0.1:6380"}},
-		Upstream: address.Address{Network: "tcp", Addr: "127.0.0.1:6379"},
-		Admin:    "127.0.0.1:9380",
-		Mode:     Enforce,
-		Threads:  CPUs,
-		Sharing:  true,
-		Big:      Big{StringBytes: 10 * KiB, Elements: 10_000},
+		Listen:     []address.Address{{Network: "tcp", Addr: "127.0.0.1:6380"}},
+		Upstream:   address.Address{Network: "tcp", Addr: "127.0.0.1:6379"},
+		Admin:      "127.0.0.1:9380",
+		Mode:       Enforce,
+		Threads:    CPUs,
+		Sharing:    true,
+		MergeReads: true,
+		Big:        Big{StringBytes: 10 * KiB, Elements: 10_000},
 		Rules: Rules{
 			Keys:             Rule{Action: Block},
 			BigRead:          Rule{Action: Block, MaxElements: 10_000, MaxBytes: 16 * MiB},

@@ -32,6 +32,7 @@ func (c *Config) settings() []setting {
 		bind("mode", &c.Mode, oneOf(Enforce, Observe)),
 		bind("threads", &c.Threads, parseThreads),
 		bind("sharing", &c.Sharing, parseBool),
+		bind("merge_reads", &c.MergeReads, parseBool),
 		bind("takeover", &c.Takeover, parseBool),
 
 		bind("big.string_bytes", &c.Big.StringBytes, positiveSize),
@@ -120,7 +121,7 @@ func (e *Exemption) settings() []setting {
 // reloadable reports whether a running proxy can take a new value. Any other setting needs a restart.
 func (s setting) reloadable() bool {
 	switch section, _, _ := strings.Cut(s.name, "."); section {
-	case "mode", "big", "rules", exemptionsName, "limits", "timeouts", "trust_remote_clients":
+	case "mode", "merge_reads", "big", "rules", exemptionsName, "limits", "timeouts", "trust_remote_clients":
 		return true
 	}
 	return s.name == "log.level"

@@ -3,6 +3,8 @@ package buffer
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"testing"
 )
 
@@ -54,5 +56,56 @@ func TestBuffersKeepOrderAndGiveAllMemoryBack(t *testing.T) {
 	}
 	if pool.Trim(); pool.Spare() != 0 {
 		t.Errorf("%d spare bytes after Trim", pool.Spare())
+	}
+}
+
+func TestEqualBytesAreHeldOnce(t *testing.T) {
+	data := make([]byte, 40*chunkBytes+5)
+	_, _ = rand.NewChaCha8([32]byte{2}).Read(data)
+	var pool Pool
+	queues := make([]Queue, 10)
+	for i := range queues {
+		var arriving Queue
+		data[len(data)/2] = byte(i % 2)
+		for piece := range slices.Chunk(data, 1000+i*30_000) {
+			arriving.Write(&pool, piece)
+			arriving.MoveChunksTo(&pool, &queues[i])
+		}
+		arriving.MoveTo(&pool, &queues[i])
+	}
+	if held := pool.InUse(); held > len(data)+3*chunkBytes {
+		t.Errorf("%d bytes are held for ten times %d", held, len(data))
+	}
+
+	// Each copy is read on a loop of its own, while the first one reuses what it can.
+	copies, others := queues[0].Copies(4), make([]Pool, 4)
+	want := queues[0].Concat(0)
+	var readers sync.WaitGroup
+	for i := range others {
+		readers.Go(func() {
+			mine := copies.Take()
+			var got []byte
+			mine.Drain(&others[i], func(piece []byte) { got = append(got, piece...) })
+			if !bytes.Equal(got, want) {
+				t.Errorf("copy %d differs", i)
+			}
+		})
+	}
+	for i := range queues {
+		data[len(data)/2] = byte(i % 2)
+		if !bytes.Equal(queues[i].Concat(0), data) {
+			t.Errorf("queue %d differs", i)
+		}
+		queues[i].Reset(&pool)
+		queues[i].Write(&pool, make([]byte, len(data)))
+		queues[i].Reset(&pool)
+	}
+	readers.Wait()
+	held := pool.InUse()
+	for i := range others {
+		held += others[i].InUse()
+	}
+	if held != 0 {
+		t.Errorf("%d bytes are still in use", held)
 	}
 }

@@ -20,6 +20,10 @@ type Pool struct {
 	spare      [largestShift + 1][][]byte
 	spareBytes int
 	inUse      int
+
+	// interned holds shared chunks by the hash of their bytes.
+	interned      map[uint64]*sharedChunk
+	internedLimit int
 }
 
 // InUse is the capacity of the slices that have not been put back, plus what Charge has added.

@@ -15,9 +15,7 @@ const (
 // Queue is a FIFO of bytes in chunks, so that it never copies much to grow.
 // The zero value is empty.
 type Queue struct {
-	// full holds the chunks before tail. A chunk longer than chunkBytes came from Share, and does
-	// not go back to the pool.
-	full  [][]byte
+	full  []chunk // the chunks before tail
 	tail  []byte
 	taken int // bytes discarded from the first chunk
 	size  int
@@ -31,7 +29,7 @@ func (q *Queue) Write(pool *Pool, data []byte) {
 	q.size += len(data)
 	for len(q.tail)+len(data) > chunkBytes {
 		room := chunkBytes - len(q.tail)
-		q.full = append(q.full, pool.Append(q.tail, data[:room]))
+		q.full = append(q.full, chunk{bytes: pool.Append(q.tail, data[:room])})
 		q.tail, data = nil, data[room:]
 	}
 	q.tail = pool.Append(q.tail, data)
@@ -41,19 +39,24 @@ func (q *Queue) Write(pool *Pool, data []byte) {
 func (q *Queue) Share(pool *Pool, data []byte) {
 	for piece := range slices.Chunk(data, sharedChunkBytes) {
 		if len(piece) > chunkBytes {
-			q.addChunk(piece)
+			q.addChunk(chunk{bytes: piece})
 		} else {
 			q.Write(pool, piece)
 		}
 	}
 }
 
-func (q *Queue) addChunk(chunk []byte) {
+func (q *Queue) addChunk(c chunk) {
+	q.closeTail()
+	q.full = append(q.full, c)
+	q.size += len(c.bytes)
+}
+
+// closeTail makes the tail a chunk like the others, to which nothing more is written.
+func (q *Queue) closeTail() {
 	if q.tail != nil {
-		q.full, q.tail = append(q.full, q.tail), nil
+		q.full, q.tail = append(q.full, chunk{bytes: q.tail}), nil
 	}
-	q.full = append(q.full, chunk)
-	q.size += len(chunk)
 }
 
 // MoveTo empties the queue into another. It copies at most its first and last chunk.
@@ -63,8 +66,8 @@ func (q *Queue) MoveTo(pool *Pool, to *Queue) {
 		to.Write(pool, first)
 		q.Discard(pool, len(first))
 	}
-	for _, chunk := range q.full {
-		to.addChunk(chunk)
+	for _, c := range q.full {
+		to.addChunk(c)
 	}
 	to.Write(pool, q.tail)
 	pool.Put(q.tail)
@@ -74,7 +77,7 @@ func (q *Queue) MoveTo(pool *Pool, to *Queue) {
 // First returns the bytes at the front that lie in one piece.
 func (q *Queue) First() []byte {
 	if len(q.full) > 0 {
-		return q.full[0][q.taken:]
+		return q.full[0].bytes[q.taken:]
 	}
 	return q.tail[q.taken:]
 }
@@ -82,15 +85,18 @@ func (q *Queue) First() []byte {
 // At returns the bytes from offset on that lie in one piece. It is for a queue
 // that has only been written to.
 func (q *Queue) At(offset int) []byte {
-	if chunk := offset / chunkBytes; chunk < len(q.full) {
-		return q.full[chunk][offset%chunkBytes:]
+	if i := offset / chunkBytes; i < len(q.full) {
+		return q.full[i].bytes[offset%chunkBytes:]
 	}
 	return q.tail[offset-len(q.full)*chunkBytes:]
 }
 
 // Pieces fills dst, up to its capacity, with the bytes at the front.
 func (q *Queue) Pieces(dst [][]byte) [][]byte {
-	dst = append(dst[:0], q.full[:min(len(q.full), cap(dst)-1)]...)
+	dst = dst[:0]
+	for _, c := range q.full[:min(len(q.full), cap(dst)-1)] {
+		dst = append(dst, c.bytes)
+	}
 	if len(dst) == len(q.full) {
 		dst = append(dst, q.tail)
 	}
@@ -124,12 +130,10 @@ func (q *Queue) Take(pool *Pool) (all []byte) {
 func (q *Queue) Discard(pool *Pool, n int) {
 	q.size -= n
 	q.taken += n
-	for len(q.full) > 0 && q.taken >= len(q.full[0]) {
-		q.taken -= len(q.full[0])
-		if len(q.full[0]) <= chunkBytes {
-			pool.Put(q.full[0])
-		}
-		q.full[0] = nil
+	for len(q.full) > 0 && q.taken >= len(q.full[0].bytes) {
+		q.taken -= len(q.full[0].bytes)
+		q.full[0].release(pool)
+		q.full[0] = chunk{}
 		q.full = q.full[1:]
 	}
 	if q.size == 0 {

@@ -42,7 +42,7 @@ func AskAll(t *task.Task, r *request.Request) {
 	t.Env().MirrorMerged(r.Spec, r.Raw, reply[0] != '-', t.Router().DB(), began)
 	var body buffer.Queue
 	body.Share(t.Env().Buffers, reply)
-	t.AnswerFrom(nil, &body)
+	t.AnswerFrom(&body)
 }
 
 func merge(t *task.Task, spec *command.Spec, queries []*task.Query) (merged []byte) {

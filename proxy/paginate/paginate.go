@@ -9,6 +9,7 @@ import (
 
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/proxy/env"
+	"github.com/respguard/respguard/proxy/merge"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/upstream"
@@ -22,18 +23,26 @@ var (
 	errIndivisible = errors.New("steps cannot give the reply to this read")
 )
 
-// Answer answers r from small steps. It returns false, with no reply given, if r has to be refused after all.
+// Answer answers r from small steps, which clients with the same request share.
+// It returns false, with no reply given, if r has to be refused after all.
 func (all *Walks) Answer(t *task.Task, r *request.Request, maxBytes int64) bool {
-	t.Drain()
-	t.FollowMap()
-	w := &walk{task: t, request: r, maxBytes: int(maxBytes)}
-	defer w.discard()
+	pool := t.Env().Buffers
+	reply := all.Merges.Share(t, r, merge.Paginated, func(reply *merge.Reply) {
+		w := &walk{task: t, request: r, maxBytes: int(maxBytes)}
+		defer w.discard()
+		reply.Err = all.produce(w)
+		if reply.Err == nil {
+			reply.Body.Write(pool, w.header)
+			t.HoldPooled(-w.body.Len())
+			w.body.MoveTo(pool, &reply.Body)
+		}
+	})
 
-	err := all.produce(w)
+	err := reply.Err
 	failure, fromRedis := errors.AsType[*task.ReplyError](err)
 	switch {
 	case err == nil:
-		t.AnswerFrom(w.header, &w.body)
+		t.AnswerFrom(&reply.Body)
 	case fromRedis && failure.SuitsClient():
 		t.Answer(failure.Reply.Raw)
 	case errors.Is(err, upstream.ErrLost):

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/respguard/respguard/proxy/merge"
 	"github.com/respguard/respguard/proxy/task"
 )
 
@@ -15,8 +16,10 @@ const (
 	maxWait = 10 * time.Second
 )
 
-// Walks is the walks of the whole process, on every loop. The zero value is ready.
+// Walks is the walks of the whole process, on every loop.
 type Walks struct {
+	Merges *merge.Reads
+
 	failures failures
 
 	mu sync.Mutex

@@ -74,7 +74,8 @@ type Batch struct {
 	answered   int
 	replyBytes int
 	held       buffer.Queue // output that waits for earlier batches
-	kept       []byte       // replies that the proxy has yet to read
+	backlog    backlog
+	kept       []byte // replies that the proxy has yet to read
 	then       func(*Batch, *resp.ReplyScanner)
 
 	inspection inspection
@@ -136,6 +137,7 @@ func (b *Batch) free() {
 
 func (b *Batch) dropOutput() {
 	b.pipeline.replies.dropHeld(b)
+	b.backlog.partial.Reset(b.pipeline.env.Buffers)
 	b.dropKept()
 }
 
@@ -167,7 +169,7 @@ func (b *Batch) OnReply(reply []byte, ended int, scanner *resp.ReplyScanner) {
 	if b.retry.state != passing && b.holdBack(reply, ended) {
 		return
 	}
-	b.deliver(reply)
+	b.deliverPiece(reply, ended, scanner)
 	if ended > 0 && scanner.Notable {
 		b.inspect(scanner)
 	}
@@ -178,7 +180,7 @@ func (b *Batch) OnReply(reply []byte, ended int, scanner *resp.ReplyScanner) {
 
 // Destination implements upstream.Relayer.
 func (b *Batch) Destination() transport.Conn {
-	if q := &b.pipeline.replies; q.first == b && b.output == toClient && b.retry.state == passing && !b.inspection.keepsReply {
+	if q := &b.pipeline.replies; q.first == b && b.output == toClient && b.retry.state == passing && !b.inspection.keepsReply && b.mayRelay() {
 		return q.conn
 	}
 	return nil
@@ -187,6 +189,7 @@ func (b *Batch) Destination() transport.Conn {
 // OnRelayed implements upstream.Relayer.
 func (b *Batch) OnRelayed(n int) {
 	b.replyBytes += n
+	b.backlog.offset += n
 	b.pipeline.env.Counters.ReplyBytes += uint64(n)
 }
 

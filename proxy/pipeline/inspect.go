@@ -67,25 +67,36 @@ func (b *Batch) inspect(scanner *resp.ReplyScanner) {
 	if failed && p.router.HasDedicated() && bytes.HasPrefix(scanner.ErrorText, []byte("ERR Protocol error")) {
 		p.router.Pins.Add(route.PinState) // Redis now closes the link, and the client has to go with it
 	}
-	isBig := !failed && scanner.Big.ExceededBy(shape)
-	if !failed && !isBig && !b.inspection.sampled {
+	isLarge := scanner.Large.ExceededBy(shape)
+	if !failed && !isLarge && !scanner.Big.ExceededBy(shape) && !b.inspection.sampled {
 		return
 	}
 	spec, args, end := b.requestAt(b.answered - 1)
-	switch {
-	case spec == nil:
+	if spec == nil {
 		return
-	case failed:
-		p.env.Counters.Errors[spec.ID]++
-		b.mirrorRejected(spec, end)
-		return
-	case isBig:
-		p.session.InspectReply(spec, args, shape, b.db)
 	}
-	if key := spec.FirstKey(args); b.inspection.sampled && key > 0 {
+	p.observe(spec, args, shape, b.db, b.inspection.sampled)
+	switch {
+	case failed:
+		b.mirrorRejected(spec, end)
+	case isLarge && b.huge == nil && b.content == Commands:
+		p.session.NoteLargeReply(spec, b.requests[b.inspection.cursor:end], b.db, shape.Bytes)
+	}
+}
+
+// observe counts an error, shows the guard a big reply, and takes a sample for the hot keys.
+func (p *Pipeline) observe(spec *command.Spec, args [][]byte, shape *resp.Shape, db int, sampled bool) {
+	if shape.Type == '-' {
+		p.env.Counters.Errors[spec.ID]++
+		return
+	}
+	if p.env.Links.Big().ExceededBy(shape) {
+		p.session.InspectReply(spec, args, shape, db)
+	}
+	if key := spec.FirstKey(args); sampled && key > 0 {
 		read := spec.Flags.Has(command.Read)
 		empty := shape.Elements == 0 && (shape.Type == '*' || shape.Type == '%' || shape.Type == '~')
-		p.env.Hits.Sample(spec.Name, args[key], b.db, read, read && (shape.Type == '_' || empty))
+		p.env.Hits.Sample(spec.Name, args[key], db, read, read && (shape.Type == '_' || empty))
 	}
 }
 

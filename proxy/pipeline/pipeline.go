@@ -37,6 +37,8 @@ type Session interface {
 	NoteWrite(r *request.Request)
 	// InspectReply reports a reply that shows a big key.
 	InspectReply(spec *command.Spec, args [][]byte, shape *resp.Shape, db int)
+	// NoteLargeReply reports the size of a large reply, with its encoded request.
+	NoteLargeReply(spec *command.Spec, request []byte, db int, bytes int64)
 	// Intercept shows a batch whose last reply from a Cluster is an error, with all its
 	// replies. It reports whether it has dealt with the batch, by Park, FinishUnrun or OnLost.
 	Intercept(b *Batch, replies []byte) bool

@@ -86,8 +86,12 @@ func (q *replyQueue) write(b *Batch, p []byte) {
 	}
 }
 
-// holdAll is write for all of a buffer, and for a batch that is not the first.
-func (q *replyQueue) holdAll(b *Batch, from *buffer.Queue) {
+// transfer is write for all of a buffer, and for a batch that is in the queue.
+func (q *replyQueue) transfer(b *Batch, from *buffer.Queue) {
+	if q.first == b {
+		q.conn.Transfer(from)
+		return
+	}
 	q.heldBytes += from.Len()
 	from.MoveTo(q.env.Buffers, &b.held)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidwall/redcon"
 
+	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/buffer"
 	"github.com/respguard/respguard/proxy/request"
 )
@@ -65,14 +66,30 @@ func (p *Pipeline) ReplyError(text string) { p.Reply(redcon.AppendError(nil, tex
 
 // ReplyFrom is Reply for all that a buffer holds, without copying it.
 func (p *Pipeline) ReplyFrom(from *buffer.Queue) {
+	p.window.noteOutput(from.Len(), 1)
 	switch {
 	case !p.beginReply(from.Len()):
 		from.Reset(p.env.Buffers)
 	case p.Empty():
 		p.replies.conn.Transfer(from)
 	default:
-		p.replies.holdAll(p.finishedLast(), from)
+		p.replies.transfer(p.finishedLast(), from)
 	}
+}
+
+// AnswerFromRedis answers r with a reply that Redis has given, but not to a batch of this client's.
+// It is counted, inspected and mirrored as if it had come by one that was sent at the given time.
+func (p *Pipeline) AnswerFromRedis(r *request.Request, reply *buffer.Queue, shape *resp.Shape, sent time.Time) {
+	e, db, sampled := p.env, p.router.DB(), p.env.SampleDue()
+	if sampled {
+		e.DrawSample()
+	}
+	e.Count(r.Spec)
+	e.Counters.Latency.Observe(e.Now().Sub(sent), 1)
+	e.Counters.ReplySizes.Add(int64(reply.Len()))
+	p.observe(r.Spec, r.Args, shape, db, sampled)
+	e.MirrorMerged(r.Spec, r.Raw, shape.Type != '-', db, sent)
+	p.ReplyFrom(reply)
 }
 
 // beginReply reports whether the client gets a reply of the proxy's own at this point.

@@ -48,14 +48,35 @@ func (p *Pipeline) SendPlain(r *request.Request, to route.Target) bool {
 		p.Begin(link, to)
 	}
 	if sampled {
-		p.open.inspection.sampled, p.open.call.NoteAll = true, true
-		p.env.DrawSample()
+		p.sample()
 	}
 	p.Add(r)
 	if alone {
 		p.Flush()
 	}
 	return true
+}
+
+// SendLarge is SendPlain for a read whose reply is expected to be large. then learns of that reply.
+func (p *Pipeline) SendLarge(r *request.Request, to route.Target, then func(*Batch, *resp.ReplyScanner)) (sent, taken bool) {
+	link := p.router.LinkTo(to, upstream.LargeLane, 0)
+	if link == nil {
+		return false, p.session.NoLink(r)
+	}
+	p.Begin(link, to)
+	p.Configure(Options{Then: then})
+	if p.env.SampleDue() {
+		p.sample()
+	}
+	p.Add(r)
+	p.Flush()
+	return true, true
+}
+
+// sample makes the open batch's one request a sample for the hot keys.
+func (p *Pipeline) sample() {
+	p.open.inspection.sampled, p.open.call.NoteAll = true, true
+	p.env.DrawSample()
 }
 
 // SendAlone sends a command in a batch of its own. It returns false if it has to wait.

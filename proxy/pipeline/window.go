@@ -14,8 +14,9 @@ const (
 
 	// smallReplyBytes is the size up to which holding a reply costs no more than holding its request.
 	smallReplyBytes = 32
-	// Past either of these a client moves bulk data, and is given a dedicated link.
-	bulkReplyBytes    = 256 << 10
+	// BulkReplyBytes is the size of reply from which a client moves bulk data, and is given a dedicated link.
+	BulkReplyBytes = 256 << 10
+	// bulkPipelineBytes is the same for requests that wait behind a full window.
 	bulkPipelineBytes = 4 << 10
 )
 
@@ -56,5 +57,5 @@ func (w *window) adapt(requests, replyBytes int) (bulk bool) {
 	}
 	each := replyBytes / max(requests, 1)
 	w.size = max(1, min(w.size, windowBytes/each))
-	return each >= bulkReplyBytes
+	return each >= BulkReplyBytes
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/proxy/guard"
+	"github.com/respguard/respguard/proxy/merge"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/proxy/route"
 )
@@ -78,7 +79,7 @@ func (s *Session) mayJoinOpenBatch(r *request.Request) bool {
 		if !s.pipeline.Last().Flags().Has(command.Script) || !s.guard.IsHarmlessScript(r) {
 			return false
 		}
-	} else if r.Spec.Role != command.RolePlain || policy.Watches(r.Spec, r.Args) {
+	} else if r.Spec.Role != command.RolePlain || policy.Watches(r.Spec, r.Args) || s.hub.process.merges.MayBeLarge(r) {
 		return false
 	}
 	return len(r.Raw) <= min(policy.BigRequestBytes(), request.LargeBytes) && !r.Sloppy && !s.hub.env.SampleDue() && s.pipeline.HasRoom()
@@ -144,6 +145,14 @@ func (s *Session) Submit(r *request.Request, checked bool) bool {
 		return s.transaction.Submit(r, checked)
 	case s.router.LoggedOut() && role != command.RoleAuth && role != command.RoleHello && role != command.RoleReset:
 		return s.login.SubmitLoggedOut(r)
+	}
+	if merges := &s.hub.process.merges; merges.MayBeLarge(r) && !checked {
+		client := merge.Client{ID: s.profile.ID(), Config: s.hub.env.Config, Router: &s.router, Pipeline: &s.pipeline, Tasks: &s.tasks}
+		if outcome := merges.Send(client, r); outcome != merge.Ordinary {
+			return outcome == merge.Taken
+		}
+	}
+	switch {
 	case s.router.OnCluster():
 		return s.submitToCluster(r)
 	case role == command.RolePlain:

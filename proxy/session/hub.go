@@ -14,6 +14,7 @@ import (
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/guard"
 	"github.com/respguard/respguard/proxy/login"
+	"github.com/respguard/respguard/proxy/merge"
 	"github.com/respguard/respguard/proxy/permission"
 	"github.com/respguard/respguard/proxy/pipeline"
 	"github.com/respguard/respguard/proxy/request"
@@ -80,7 +81,8 @@ func (h *Hub) configure() {
 	cfg := h.process.Config()
 	h.env.Config = cfg
 	h.env.Links.Configure(upstream.Settings{
-		Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, LateAfter: h.slow.LateAfter(), Big: h.guards.BigReplies(),
+		Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, LateAfter: h.slow.LateAfter(),
+		Big: h.guards.BigReplies(), Large: merge.Large(cfg),
 	})
 }
 

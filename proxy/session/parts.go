@@ -59,6 +59,11 @@ func (s *Session) InspectReply(spec *command.Spec, args [][]byte, shape *resp.Sh
 	s.guard.InspectReply(spec, args, shape, db)
 }
 
+// NoteLargeReply makes a read a candidate for merging.
+func (s *Session) NoteLargeReply(spec *command.Spec, request []byte, db int, bytes int64) {
+	s.hub.process.merges.NoteLargeReply(&s.hub.env, spec, request, db, bytes)
+}
+
 // SelectFailed tells the guard that the client stays in its old database.
 func (s *Session) SelectFailed() { s.guard.SelectFailed() }
 

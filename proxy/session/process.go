@@ -14,6 +14,7 @@ import (
 	"github.com/respguard/respguard/proxy/clientcmd"
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/login"
+	"github.com/respguard/respguard/proxy/merge"
 	"github.com/respguard/respguard/proxy/paginate"
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/slow"
@@ -49,12 +50,14 @@ type Process struct {
 	pause        route.Pause
 	walks        paginate.Walks
 	clients      clientcmd.Directory
+	merges       merge.Reads
 }
 
 // NewProcess makes a Process with no hubs.
 func NewProcess(options Options) *Process {
 	p := &Process{options: options}
 	p.config.Store(options.Config)
+	p.walks.Merges = &p.merges
 	p.clients.Visit = func(visit func(clientcmd.Loop), done func()) { p.Visit(func(h *Hub) { visit(h) }, done) }
 	// A random start keeps ids apart between proxies, and all stay exact as a JavaScript number.
 	p.lastID.Store(client.FirstID + rand.Uint64N(1<<20)<<30) //nolint:gosec // ids are no secret

@@ -19,10 +19,10 @@ func (t *Task) Answer(reply []byte) { t.runner.pipeline.Answer(t.request, reply)
 // AnswerError is Answer for the text of an error.
 func (t *Task) AnswerError(text string) { t.Answer(redcon.AppendError(nil, text)) }
 
-// AnswerFrom is Answer for header and then all that body holds, which is not copied.
-func (t *Task) AnswerFrom(header []byte, body *buffer.Queue) {
-	t.Answer(header)
-	t.runner.pipeline.ReplyFrom(body)
+// AnswerFrom is Answer for all that a buffer holds, which is not copied.
+func (t *Task) AnswerFrom(reply *buffer.Queue) {
+	t.Env().Count(t.request.Spec)
+	t.runner.pipeline.ReplyFrom(reply)
 }
 
 // AnswerInParts starts a reply that is assembled from Redis's replies to several requests.

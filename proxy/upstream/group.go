@@ -9,12 +9,14 @@ import (
 	"github.com/respguard/respguard/rules"
 )
 
-// Lane separates the shared links to one node.
+// Lane separates the shared links to one node. A request may follow its client's earlier ones onto a higher lane than its own.
 type Lane uint8
 
 const (
-	// PlainLane carries every shareable command but scripts.
+	// PlainLane carries the shareable commands that the other lanes do not.
 	PlainLane Lane = iota
+	// LargeLane carries the reads whose replies are known to be large, so that small ones do not wait behind them.
+	LargeLane
 	// ScriptLane carries scripts. They have their own link because a command queued behind a stuck
 	// script would get no reply, where Redis answers BUSY on any other connection.
 	ScriptLane
@@ -48,8 +50,8 @@ type Permissions struct {
 
 type nodeLinks struct {
 	node    topology.Node
-	shared  [2]*Link // by Lane
-	spare   []*Link  // the most recently used last
+	shared  [ScriptLane + 1]*Link // by Lane
+	spare   []*Link               // the most recently used last
 	retired []*Link
 }
 

@@ -108,6 +108,9 @@ func (l *Link) Identity() Identity { return l.group.Identity }
 // Idle reports whether no reply is awaited or under way.
 func (l *Link) Idle() bool { return l.first == nil && l.scanner.Between() }
 
+// Expected is the number of bytes that are known to be still to come of the present reply.
+func (l *Link) Expected() int { return int(l.scanner.Expected()) }
+
 // Local reports whether Redis sees this link as coming from its own host.
 func (l *Link) Local() bool {
 	peer := l.conn.Peer()
@@ -231,7 +234,7 @@ func (l *Link) onlyAwaitedBy(caller uint64) bool {
 // OnData implements transport.Handler.
 func (l *Link) OnData(p []byte) {
 	pool := l.group.pool
-	l.active, l.scanner.Big = pool.loop.Now(), pool.settings.Big
+	l.active, l.scanner.Big, l.scanner.Large = pool.loop.Now(), pool.settings.Big, pool.settings.Large
 	for len(p) > 0 && l.state != closed {
 		switch {
 		case l.owner != nil && l.pushes.mayBePush(l, p):

@@ -57,6 +57,7 @@ type Settings struct {
 	ReplyTimeout time.Duration
 	LateAfter    time.Duration
 	Big          resp.Big
+	Large        resp.Large
 }
 
 // Pool owns all links of one event loop.
@@ -89,6 +90,9 @@ func NewPool(loop transport.Loop, host Host, counters *metrics.Counters) *Pool {
 
 // Configure applies settings.
 func (p *Pool) Configure(settings Settings) { p.settings = settings }
+
+// Big says which replies show a big key.
+func (p *Pool) Big() resp.Big { return p.settings.Big }
 
 // Routes is the map of nodes that links are opened by.
 func (p *Pool) Routes() *topology.Map { return p.routes }

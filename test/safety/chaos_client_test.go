@@ -116,13 +116,13 @@ func (c *chaosClient) pipeline() (steps []step) {
 func (c *chaosClient) pick() []step {
 	switch roll := c.random.IntN(200); {
 	case roll < 60:
-		return []step{c.push("RPUSH")}
+		return []step{c.push(c.pickList(), "RPUSH")}
 	case roll < 70:
-		return []step{c.push("EVAL", "return redis.call('RPUSH', KEYS[1], ARGV[1])", "1")}
+		return []step{c.push(c.pickList(), "EVAL", "return redis.call('RPUSH', KEYS[1], ARGV[1])", "1")}
 	case roll < 80:
 		return c.transaction()
 	case roll < 100:
-		return []step{c.read()}
+		return []step{c.read(c.pickList())}
 	case roll < 106:
 		c.db = c.random.IntN(chaosDatabases)
 		return []step{exactly(ok, "SELECT", strconv.Itoa(c.db))}
@@ -144,6 +144,10 @@ func (c *chaosClient) pick() []step {
 	case roll < 126:
 		key, value := c.token(), c.longToken()
 		return []step{exactly(ok, "SET", key, value), exactly(bulk(value), "GET", key), exactly(":1\r\n", "DEL", key)}
+	case roll < 127:
+		return []step{c.push(list{c.db, hotList}, "RPUSH"), c.read(list{c.db, hotList})}
+	case roll < 140:
+		return []step{c.read(list{c.db, hotList})}
 	}
 	return []step{c.echo(c.token())}
 }
@@ -165,19 +169,20 @@ func (c *chaosClient) pickList() list {
 	return list{db: c.db, key: fmt.Sprintf("list:%d:%d", c.now()/int64(250*time.Millisecond), c.random.IntN(3))}
 }
 
-func (c *chaosClient) push(command ...string) step {
-	a := &access{list: c.pickList(), token: c.token()}
+func (c *chaosClient) push(to list, command ...string) step {
+	a := &access{list: to, token: c.token()}
 	return step{args: append(command, a.list.key, a.token), access: a, accepts: func(reply string) bool {
 		_, err := fmt.Sscanf(reply, ":%d\r\n", &a.length)
+		a.length -= to.padding()
 		return err == nil
 	}}
 }
 
-func (c *chaosClient) read() step {
-	a := &access{list: c.pickList()}
+func (c *chaosClient) read(from list) step {
+	a := &access{list: from}
 	return step{args: []string{"LRANGE", a.list.key, "0", "-1"}, access: a, accepts: func(reply string) bool {
 		lines := strings.Fields(reply)
-		for i := 2; i < len(lines); i += 2 {
+		for i := 2 + 2*from.padding(); i < len(lines); i += 2 {
 			a.contents = append(a.contents, lines[i])
 		}
 		return reply[0] == '*'
@@ -185,7 +190,7 @@ func (c *chaosClient) read() step {
 }
 
 func (c *chaosClient) transaction() []step {
-	push, token := c.push("RPUSH"), c.token()
+	push, token := c.push(c.pickList(), "RPUSH"), c.token()
 	exec := step{args: []string{"EXEC"}, access: push.access, accepts: func(reply string) bool {
 		rest, isMine := strings.CutPrefix(reply, "*2\r\n"+bulk(token))
 		return isMine && push.accepts(rest)

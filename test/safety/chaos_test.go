@@ -4,6 +4,7 @@ package safety
 
 import (
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"sync"
@@ -25,6 +26,8 @@ const (
 	chaosLoops     = 2
 	chaosDatabases = 2
 	chaosBigSet    = 3000
+	// The hot list starts with so many elements, which make its reads large enough to be merged.
+	hotList, hotPadding = "hot", 1000
 	// A round ends with every client gone and its history checked.
 	shortRound, soakRound = 8 * time.Second, 20 * time.Second
 	maxExtraRounds        = 5
@@ -82,6 +85,7 @@ func TestChaos(t *testing.T) {
 
 	replies, closes := totals(clients)
 	t.Logf("%d faults, %d replies, %d clients closed, %d writes acknowledged, %d with an unknown outcome", c.faults, replies, closes, c.writes, c.unknown)
+	t.Logf("%v reads merged", c.proxy.Metric("respguard_merged_reads_total"))
 	if !c.enoughHappened(clients) {
 		t.Error("too little happened to show anything")
 	}
@@ -107,14 +111,18 @@ func totals(clients []*chaosClient) (replies, closes int) {
 // enoughHappened reports whether the history is long enough to show anything, and the faults have left marks on it.
 func (c *chaos) enoughHappened(clients []*chaosClient) bool {
 	_, closes := totals(clients)
-	return c.writes >= 500 && c.unknown > 0 && closes > 0
+	return c.writes >= 500 && c.unknown > 0 && closes > 0 && c.proxy.Metric("respguard_merged_reads_total") >= 20
 }
 
 func (c *chaos) play(clients []*chaosClient, random *rand.Rand, round time.Duration) {
 	const reset = `redis.call('FLUSHALL')
-		for db = 0, ARGV[1] - 1 do redis.call('SELECT', db) for i = 1, ARGV[2] do redis.call('SADD', 'big', i) end end
+		for db = 0, ARGV[1] - 1 do
+			redis.call('SELECT', db)
+			for i = 1, ARGV[2] do redis.call('SADD', 'big', i) end
+			for i = 1, ARGV[3] do redis.call('RPUSH', KEYS[1], '-') end
+		end
 		return 1`
-	check(c.t, c.server.Client().Eval(c.t.Context(), reset, nil, chaosDatabases, chaosBigSet).Err())
+	check(c.t, c.server.Client().Eval(c.t.Context(), reset, []string{hotList}, chaosDatabases, chaosBigSet, hotPadding).Err())
 
 	until, mostDescriptors := time.Now().Add(round), 0
 	var running sync.WaitGroup
@@ -122,6 +130,8 @@ func (c *chaos) play(clients []*chaosClient, random *rand.Rand, round time.Durat
 	for _, client := range clients {
 		running.Go(func() { client.run(until) })
 	}
+	var direct []*access
+	running.Go(func() { direct = c.writePastTheProxy(until) })
 	// The calm at the end leaves links open, so that a leaked one is not swept away by a cut.
 	for time.Until(until) > 3*chaosReplyTimeout && !c.t.Failed() {
 		for _, fault := range random.Perm(faultKinds) {
@@ -135,9 +145,23 @@ func (c *chaos) play(clients []*chaosClient, random *rand.Rand, round time.Durat
 	}
 	running.Wait()
 	expectNothingHeld(c.proxy)
-	c.checkHistory(clients)
+	c.checkHistory(clients, direct)
 	c.t.Logf("%4.0f s: RSS %s, %d descriptors (%d at most), %v goroutines", time.Since(c.began).Seconds(),
 		inMiB(c.proxy.RSS()), descriptors(c.t, c.proxy), mostDescriptors, c.proxy.Metric("go_goroutines"))
+}
+
+// writePastTheProxy appends to the hot list directly on Redis.
+func (c *chaos) writePastTheProxy(until time.Time) (accesses []*access) {
+	conn := redistest.Dial(c.t, c.server.Addr)
+	defer conn.Close()
+	for time.Now().Before(until) {
+		a := &access{list: list{key: hotList}, token: fmt.Sprintf("<direct.%d>", len(accesses)), pipeline: c.pipelines.Add(1), sent: c.now()}
+		_, _ = fmt.Sscanf(conn.Do("RPUSH", hotList, a.token), ":%d", &a.length) // a length of 0 fails the check
+		a.length, a.answered = a.length-hotPadding, c.now()
+		accesses = append(accesses, a)
+		time.Sleep(2 * c.thinkTime)
+	}
+	return accesses
 }
 
 const faultKinds = 10
@@ -177,8 +201,8 @@ func (c *chaos) inject(fault int, random *rand.Rand) {
 	}
 }
 
-func (c *chaos) checkHistory(clients []*chaosClient) {
-	byList := map[list][]*access{}
+func (c *chaos) checkHistory(clients []*chaosClient, pastTheProxy []*access) {
+	byList := map[list][]*access{{key: hotList}: pastTheProxy}
 	for _, client := range clients {
 		for _, a := range client.accesses {
 			byList[a.list] = append(byList[a.list], a)
@@ -195,7 +219,7 @@ func (c *chaos) checkHistory(clients []*chaosClient) {
 	defer direct.Select(c.t.Context(), 0) // the connection goes back to its pool
 	for l, accesses := range byList {
 		check(c.t, direct.Select(c.t.Context(), l.db).Err())
-		final, err := direct.LRange(c.t.Context(), l.key, 0, -1).Result()
+		final, err := direct.LRange(c.t.Context(), l.key, int64(l.padding()), -1).Result()
 		check(c.t, err)
 		if err := checkList(accesses, final); err != nil {
 			c.t.Errorf("%s in database %d: %v", l.key, l.db, err)

@@ -21,6 +21,14 @@ type list struct {
 	key string
 }
 
+// padding is how many elements the list starts with, which no client has appended.
+func (l list) padding() int {
+	if l.key == hotList {
+		return hotPadding
+	}
+	return 0
+}
+
 // access is an append to a list, or a read of it.
 type access struct {
 	list     list

@@ -28,6 +28,8 @@ type stats struct {
 	ReplyBytes    uint64         `json:"reply_bytes"`
 	Probes        uint64         `json:"probes"`
 	FailedProbes  uint64         `json:"failed_probes"`
+	MergedReads   uint64         `json:"merged_reads"`
+	MergedBytes   uint64         `json:"merged_bytes"`
 
 	Clients       int64             `json:"clients"`
 	BufferedBytes int64             `json:"buffered_bytes"`
@@ -104,6 +106,7 @@ func (s *stats) setCounters(c *metrics.Counters) {
 	}
 	s.Latency, s.LatencyBounds, s.ReplySizes = c.Latency.Counts[:], metrics.LatencyBounds(), c.ReplySizes[:]
 	s.RequestBytes, s.ReplyBytes, s.Probes, s.FailedProbes = c.RequestBytes, c.ReplyBytes, c.Probes, c.FailedProbes
+	s.MergedReads, s.MergedBytes = c.MergedReads, c.MergedBytes
 	s.Clients, s.BufferedBytes, s.Closed, s.Shards = c.Clients, c.BufferedBytes, c.Closed, c.Shards
 }
 

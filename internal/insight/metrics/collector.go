@@ -146,6 +146,8 @@ func (s scrape) connections(c *Counters, limits config.Limits) {
 
 func (s scrape) guards(c *Counters, recorder *hits.Recorder) {
 	s.counter("probes_total", "Commands that the proxy sent to Redis for itself: size probes, permission checks, pagination steps and look-ups of big keys.")(float64(c.Probes))
+	s.counter("merged_reads_total", "Reads that Redis was spared, since they shared the reply to another client's.")(float64(c.MergedReads))
+	s.counter("merged_bytes_total", "The bytes of the replies to those reads.")(float64(c.MergedBytes))
 	s.counter("failed_probes_total", "Size probes that failed, which lets their command through.")(float64(c.FailedProbes))
 
 	// A series that appeared with its first hit would hide that hit from increase().

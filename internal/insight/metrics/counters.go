@@ -21,6 +21,7 @@ type Counters struct {
 
 	RequestBytes, ReplyBytes uint64
 	Probes, FailedProbes     uint64
+	MergedReads, MergedBytes uint64 // replies that came from another client's read, and their size
 	Accepted                 uint64
 	Dials, FailedDials       uint64
 	Redirects                uint64
@@ -43,6 +44,8 @@ func (c *Counters) Add(other *Counters) {
 	c.ReplyBytes += other.ReplyBytes
 	c.Probes += other.Probes
 	c.FailedProbes += other.FailedProbes
+	c.MergedReads += other.MergedReads
+	c.MergedBytes += other.MergedBytes
 	c.Accepted += other.Accepted
 	c.Dials += other.Dials
 	c.FailedDials += other.FailedDials

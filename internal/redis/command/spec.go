@@ -47,11 +47,17 @@ const (
 	SingleKey                       // exactly one key, at index 1
 	ReplyPerKey                     // its reply is an array with one item for each key
 	ReplyIsLength                   // its reply is the key's length: in bytes for a string, else in elements
+	Varies                          // a read whose reply depends on chance or the time, and not on the data alone
 	Stores                          // writes its first key from the others, which it only reads
 )
 
 // Has reports whether any of the given flags is set.
 func (f Flags) Has(mask Flags) bool { return f&mask != 0 }
+
+// IsDeterministicRead reports whether the command changes nothing, and gives the same reply on the same data.
+func (s *Spec) IsDeterministicRead() bool {
+	return s.Flags&(Read|Script|Varies) == Read && s.Role == RolePlain
+}
 
 // ChannelKind tells the three kinds of subscription apart.
 type ChannelKind uint8

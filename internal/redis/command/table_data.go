@@ -7,13 +7,14 @@ func dataCommands() rows {
 
 func keyCommands() rows {
 	return join(
-		reads("TYPE 2, TTL 2, PTTL 2, EXPIRETIME 2, PEXPIRETIME 2"),
+		reads("TYPE 2, EXPIRETIME 2, PEXPIRETIME 2"),
+		reads("TTL 2, PTTL 2").flags(Varies),
 		reads("EXISTS -2, TOUCH -2").keys(allKeys).spread(SpreadSplitSum).paged(byOperands),
 		reads("DUMP 2").cost(wholeValue),
 		reads("KEYS 2").keys(noKeys).spread(SpreadAllUnion).cost(keyspace).paged(byCursor("SCAN", TakeEach, ReplyArray)),
 		reads("SCAN -2").keys(noKeys).spread(SpreadScan).cost(scanStep(1)),
 		reads("CLUSTERSCAN -2").notOnCluster().cost(scanStep(1)),
-		reads("RANDOMKEY 1").keys(noKeys).spread(SpreadAllAny),
+		reads("RANDOMKEY 1").flags(Varies).keys(noKeys).spread(SpreadAllAny),
 		reads("DBSIZE 1").keys(noKeys).spread(SpreadAllSum),
 		reads("SORT_RO -2").cost(sorting),
 		grows("SORT -2", replacesAll).keys(oneKey.then(sortDestination)).cost(sorting),
@@ -32,7 +33,7 @@ func keyCommands() rows {
 		writes("MIGRATE -6", trims).keys(noKeys.then(migrateKeys)).exclusive().notOnCluster().cost(migration),
 		writes("FLUSHALL -1, FLUSHDB -1", changesAnything).keys(noKeys).exclusive().everywhere().cost(flush),
 		grows("SWAPDB 3", changesAnything).keys(noKeys).everywhere(),
-		container("OBJECT", -2, reads("ENCODING 3, FREQ 3, IDLETIME 3, REFCOUNT 3").keys(secondKey)),
+		container("OBJECT", -2, reads("ENCODING 3, FREQ 3, IDLETIME 3, REFCOUNT 3").flags(Varies).keys(secondKey)),
 	)
 }
 
@@ -74,11 +75,11 @@ func hashCommands() rows {
 		reads("HLEN 2").flags(ReplyIsLength),
 		reads("HGET 3, HEXISTS 3, HSTRLEN 3"),
 		reads("HMGET -3").operands(afterKey).paged(byOperands),
-		reads("HTTL -5, HPTTL -5, HEXPIRETIME -5, HPEXPIRETIME -5").operands(afterWord("FIELDS")),
+		reads("HTTL -5, HPTTL -5, HEXPIRETIME -5, HPEXPIRETIME -5").flags(Varies).operands(afterWord("FIELDS")),
 		readsAll("HGETALL 2", "HSCAN or HMGET", byCursor("HSCAN", TakePairs, ReplyMap)),
 		readsAll("HKEYS 2", "HSCAN", byCursor("HSCAN", TakeFields, ReplyArray)),
 		readsAll("HVALS 2", "HSCAN or HMGET", byCursor("HSCAN", TakeValues, ReplyArray)),
-		reads("HRANDFIELD -2").cost(random("WITHVALUES")),
+		reads("HRANDFIELD -2").flags(Varies).cost(random("WITHVALUES")),
 		reads("HSCAN -3").cost(scanStep(2)),
 		inserts("HSET -4, HMSET -4, HSETNX 4", members(2, 2, 0)),
 		inserts("HINCRBY 4, HINCRBYFLOAT 4", members(2, 2, 0)),
@@ -119,7 +120,7 @@ func setCommands() rows {
 		reads("SISMEMBER 3"),
 		reads("SMISMEMBER -3").operands(afterKey).paged(byOperands),
 		readsAll("SMEMBERS 2", "SSCAN or SISMEMBER", byCursor("SSCAN", TakeEach, ReplySet)),
-		reads("SRANDMEMBER -2").cost(random("")),
+		reads("SRANDMEMBER -2").flags(Varies).cost(random("")),
 		reads("SSCAN -3").cost(scanStep(2)),
 		reads("SUNION -2").keys(allKeys).cost(setAlgebra(Sum, 1)),
 		reads("SINTER -2").keys(allKeys).cost(setAlgebra(Smallest, 1)),
@@ -148,7 +149,7 @@ func sortedSetCommands() rows {
 		reads("ZRANGEBYLEX -4").cost(sortedRange(rangeForm{key: 1, by: byLex})).paged(byRange),
 		reads("ZREVRANGEBYLEX -4").cost(sortedRange(rangeForm{key: 1, by: byLex, reverse: true})).paged(byRange),
 		stores("ZRANGESTORE -5").keys(twoKeys).cost(sortedRange(rangeForm{key: 2, open: true})),
-		reads("ZRANDMEMBER -2").cost(random("WITHSCORES")),
+		reads("ZRANDMEMBER -2").flags(Varies).cost(random("WITHSCORES")),
 		reads("ZSCAN -3").cost(scanStep(2)),
 		reads("ZUNION -3").keys(sources).cost(sortedAlgebra(Sum, 1)),
 		reads("ZINTER -3").keys(sources).cost(sortedAlgebra(Smallest, 1)),
@@ -191,7 +192,7 @@ func streamCommands() rows {
 		reads("XLEN 2").flags(ReplyIsLength),
 		reads("XRANGE -4").cost(streamRange(2, 3)).paged(byRange),
 		reads("XREVRANGE -4").cost(streamRange(3, 2)).paged(byRangeBackward),
-		reads("XPENDING -3").cost(pendingRange),
+		reads("XPENDING -3").flags(Varies).cost(pendingRange),
 		reads("XREAD -4").keys(noKeys.then(streamKeys)).blocking(withoutBlock).cost(streamTail),
 		writes("XREADGROUP -7", nil).keys(noKeys.then(streamKeys)).blocking(withoutBlock).cost(streamTail),
 		grows("XADD -5", appendsEntry).values(oneElement(3)),
@@ -208,7 +209,7 @@ func streamCommands() rows {
 			writes("DELCONSUMER 5", nil).keys(secondKey).cost(consumerRemoval),
 			writes("DESTROY 4", nil).keys(secondKey).cost(groupRemoval)),
 		container("XINFO", -2,
-			reads("CONSUMERS 4, GROUPS 3").keys(secondKey),
+			reads("CONSUMERS 4, GROUPS 3").flags(Varies).keys(secondKey),
 			reads("STREAM -3").keys(secondKey).cost(streamInfo)),
 	)
 }
@@ -236,7 +237,7 @@ func vectorSetCommands() rows {
 	return ofType(VectorSet,
 		reads("VCARD 2").flags(ReplyIsLength),
 		reads("VDIM 2, VEMB -3, VGETATTR 3, VINFO 2, VISMEMBER 3, VLINKS -3"),
-		reads("VRANDMEMBER -2").cost(random("")),
+		reads("VRANDMEMBER -2").flags(Varies).cost(random("")),
 		reads("VRANGE -4").cost(vectorRange),
 		reads("VSIM -4").exclusive().cost(similarity), // runs in a thread, with its caller blocked
 		inserts("VADD -5", oneElement(2)),

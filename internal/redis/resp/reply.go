@@ -46,7 +46,8 @@ type Part struct {
 // SizeCounts counts replies by the bit length of their size on the wire.
 type SizeCounts [41]uint64
 
-func (c *SizeCounts) add(size int64) {
+// Add counts one reply. c may be nil.
+func (c *SizeCounts) Add(size int64) {
 	if c != nil {
 		c[min(bits.Len64(uint64(size)), len(c)-1)]++
 	}
@@ -56,13 +57,22 @@ func (c *SizeCounts) add(size int64) {
 // A zero field sets no limit.
 type Big struct{ StringBytes, Elements, TotalBytes int64 }
 
+// Large says which replies are worth a look for their size as a whole. A zero field sets no limit.
+type Large struct{ Bytes, Elements int64 }
+
+// ExceededBy reports whether a reply is large.
+func (l Large) ExceededBy(shape *Shape) bool {
+	return above(shape.Bytes, l.Bytes) || above(shape.Elements, l.Elements)
+}
+
 func above(n, limit int64) bool { return limit > 0 && n > limit }
 
 // ReplyScanner frames and measures a stream of replies of any size and depth,
 // and keeps none of their data. An attribute belongs to the value after it, and
 // a push inside an aggregate belongs to that aggregate. The zero value is ready.
 type ReplyScanner struct {
-	Big Big
+	Big   Big
+	Large Large
 	// Sizes, if set, counts every reply.
 	Sizes *SizeCounts
 	// NoteAll makes every reply notable.
@@ -70,8 +80,8 @@ type ReplyScanner struct {
 	// ReadIntegers takes an integer reply for a length, which may be big.
 	ReadIntegers bool
 
-	// Notable is set when the last reply that Scan ended is an error, a push
-	// or big. Shape and ErrorText then describe it, until the next call.
+	// Notable is set when the last reply that Scan ended is an error, a push,
+	// big or large. Shape and ErrorText then describe it, until the next call.
 	Notable bool
 	Shape   Shape
 	// ErrorText is the start of a simple error, without its "-" and CRLF.
@@ -101,6 +111,9 @@ const (
 // Between reports whether the scanner stands between two replies.
 func (s *ReplyScanner) Between() bool { return s.size == 0 }
 
+// Scanned is the number of bytes so far of a reply that has begun.
+func (s *ReplyScanner) Scanned() int { return int(s.size) }
+
 // Expected is the number of bytes known to be still to come of this reply.
 func (s *ReplyScanner) Expected() int64 { return s.skip }
 
@@ -125,7 +138,7 @@ func (s *ReplyScanner) Scan(p []byte, most int) (n, replies int) {
 	for n < len(p) && replies < most && s.Err == nil {
 		if s.size == 0 {
 			if end := s.plainReply(p, n); end > 0 {
-				s.Sizes.add(int64(end - n))
+				s.Sizes.Add(int64(end - n))
 				n = end
 				replies++
 				continue
@@ -159,7 +172,7 @@ func (s *ReplyScanner) plainReply(p []byte, at int) int {
 	switch p[at] {
 	case '$':
 		length, start := shortLength(p, at)
-		if end := start + length + 2; start > 0 && end <= len(p) && !above(int64(length), s.Big.StringBytes) {
+		if end := start + length + 2; start > 0 && end <= len(p) && !above(int64(length), s.Big.StringBytes) && !above(int64(length), s.Large.Bytes) {
 			return end
 		}
 	case '+', ':':
@@ -355,7 +368,7 @@ func (s *ReplyScanner) addPart(part Part) {
 
 func (s *ReplyScanner) endReply() {
 	s.endChild(s.size)
-	s.Sizes.add(s.size)
+	s.Sizes.Add(s.size)
 	shape := &s.Shape
 	isString := shape.Type == '$' || shape.Type == '='
 	if !isString {
@@ -365,7 +378,7 @@ func (s *ReplyScanner) endReply() {
 		shape.Integer, _ = ParseInt(s.ErrorText)
 	}
 	s.size = 0
-	s.Notable = s.NoteAll || shape.Type == '-' || shape.Type == '>' || s.Big.ExceededBy(shape)
+	s.Notable = s.NoteAll || shape.Type == '-' || shape.Type == '>' || s.Big.ExceededBy(shape) || s.Large.ExceededBy(shape)
 }
 
 // ExceededBy reports whether a reply, or one of its children, is big or holds an error.

@@ -41,6 +41,8 @@ function rates(before, after) {
     commands: rate(calls),
     errors: rate(errors),
     replyBytes: rate((s) => s.reply_bytes),
+    mergedReads: rate((s) => s.merged_reads),
+    mergedBytes: rate((s) => s.merged_bytes),
     failedProbes: rate((s) => s.failed_probes),
     blocked: rate((s) => hitCount(s, "blocked")),
     rewritten: rate((s) => hitCount(s, "rewritten")),
@@ -103,6 +105,7 @@ function showTiles() {
     tile("tile-latency", "Latency, p99", now.p99 ? delay(now.p99) : "–", now.p50 ? `median ${delay(now.p50)}` : "no replies lately"),
     guardTile("blocked"),
     guardTile("rewritten"),
+    stats.merged_reads > 0 && tile("tile-merged", "Merged reads/s", compact(now.mergedReads), `Redis is spared ${size(now.mergedBytes)}/s`),
     tile("tile-keys", "Big keys listed", whole(realKeys(hits?.keys)), `in ${plural(realKeys(hits?.patterns), "pattern")}`),
     tile("tile-clients", "Clients", whole(stats.clients), `on ${plural(sum(stats.links, (l) => l.count), "link")} to Redis`));
 }

@@ -46,6 +46,7 @@ function showConnections() {
     ["Clients", whole(stats.clients)],
     ...stats.links.map((l) => [`${capital(l.kind)} links${l.reason ? `: ${l.reason}` : ""}`, whole(l.count)]).sort(),
     ["Buffered", size(stats.buffered_bytes)],
+    ["Merged reads", `${whole(stats.merged_reads)} (${size(stats.merged_bytes)})`],
     ["Probes", whole(stats.probes)],
     ["Failed probes", warn(stats.failed_probes)],
     ...Object.entries(stats.closed ?? {}).map(([cause, count]) => count > 0 && [`Clients closed: ${cause}`, warn(count)]),
