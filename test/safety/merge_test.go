@@ -158,21 +158,28 @@ func TestAReaderThatGoesHoldsUpNoOther(t *testing.T) {
 	expectNothingHeld(h.proxy)
 }
 
-func TestReadersOfAFlightThatFailsReadByThemselves(t *testing.T) {
-	h := startHotKey(t, harness.Options{Config: "limits: {client_buffer: 4MiB}"})
+func TestReadersOfAFlightThatIsLostReadByThemselves(t *testing.T) {
+	h := startHotKey(t, harness.Options{})
 	clients := h.clients(6, "PING")
 	h.occupy(clients)
 	h.ask(clients[2:], "GET hot")
 	h.relay.CutAfter("GET")
 	h.relay.HoldReplies(false)
 	h.expect(clients, bulk(h.value))
+}
 
+func TestReadersOfAFlightThatIsTooLargeReadByThemselves(t *testing.T) {
+	h := startHotKey(t, harness.Options{Config: "limits: {client_buffer: 4MiB}"})
+	clients := h.clients(6, "PING")
 	h.occupy(clients)
 	grown := noise(1200 * kib) // above a quarter of client_buffer
 	h.set("hot", grown)
 	h.ask(clients[2:], "GET hot")
 	h.relay.HoldReplies(false)
 	h.expect(clients[2:], bulk(grown))
+	if merged := h.proxy.Metric(mergedReads); merged != 0 {
+		t.Errorf("%v reads were merged", merged)
+	}
 }
 
 func TestNothingIsMergedWhereThatIsTurnedOff(t *testing.T) {

@@ -146,16 +146,19 @@ func (p *proxy) refusesSender(past rules.Past, sender *hits.Sender) bool {
 	return listed < sender.Hits && p.policy.Refuses(&fromAnywhere, p.hits.Time)
 }
 
-// costOf falls back on the key's size for a proxy that records no costs. That says
-// nothing of a command with several keys, which is then taken to be over any limit.
+// costOf falls back on the key's size for a proxy of the first release, which records no costs. That
+// says nothing of a command with several keys, which is then taken to be over any limit.
 func costOf(use *hits.Use) rules.Cost {
-	switch {
-	case use.Cost != nil:
+	if use.Cost != nil {
 		return *use.Cost
-	case use.Rule == config.RuleKeys || takesOneKey(use.Command):
-		return rules.Cost{Elements: use.Elements, Bytes: use.Bytes}
 	}
-	return rules.Cost{Bytes: math.MaxInt64}
+	cost := rules.Cost{Bytes: math.MaxInt64}
+	if use.Rule == config.RuleKeys || takesOneKey(use.Command) {
+		cost = rules.Cost{Elements: use.Elements, Bytes: use.Bytes}
+	}
+	specs := command.Named(use.Command)
+	cost.Unpageable = len(specs) == 0 || specs[0].Paging.By != command.ByCursor // that release has no other steps
+	return cost
 }
 
 func takesOneKey(name string) bool {
