@@ -164,6 +164,9 @@ func TestSlowNamesTheClientOnEveryPath(t *testing.T) {
 
 	own := slices.DeleteFunc(strings.Fields(slowClients(t, proxy, "list")), func(name string) bool { return name == "/external" })
 	equal(t, "clients", strings.Join(own, " "), "dedicated gone pipeline plain queued resp3 selects transaction")
+	if slices.ContainsFunc(snapshot(t, proxy).Keys, func(e hits.Entry) bool { return e.Key == "list" && e.Kind == hits.KindKey }) {
+		t.Error("the key of a slow command is listed as a big key, which purge would remove")
+	}
 	equal(t, "external sorts", logged(proxy, harness.Fields{"command": "SORT", "origin": "external"}), 0)
 	equal(t, "hits for EXEC", logged(proxy, harness.Fields{"command": "EXEC", "rule": "slow"}), 0)
 }

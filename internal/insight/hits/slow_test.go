@@ -28,6 +28,5 @@ func TestSlowHitSurvivesAFloodOfObservedOnes(t *testing.T) {
 	}
 	equal(t, "lines", fmt.Sprint(lines), "[warn ids 30 1 warn ids 90 2]")
 	e := find(t, r.Snapshot().Keys, "ids")
-	equal(t, "kind", e.Kind, KindCommand)
 	equal(t, "duration", e.Uses[0].DurationMillis, 90)
 }
