@@ -145,8 +145,8 @@ func (g *removal) write(request []byte) (resp.Value, error) {
 
 // ask sends a request for the key once, apart from a Cluster's redirects, which mean that it has not run.
 func (g *removal) ask(request []byte) (reply resp.Value, err error) {
-	t, ok := g.task, false
-	if t.Router().OnCluster() {
+	var ok bool
+	if t := g.task; t.Router().OnCluster() {
 		reply, ok = redirect.Probe(t, t.Router().Group(), g.Key(), request)
 	} else {
 		reply, ok = t.TryProbe(t.ClientLink(0), request)

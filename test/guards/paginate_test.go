@@ -82,7 +82,7 @@ func TestWhatCannotBePaginatedIsRefused(t *testing.T) {
 	s.fill("hash", "hash", limit+1)
 	s.fill("list", "list", limit+1)
 	s.wholeAndPiecemeal("MULTI ; KEYS key:1 ; HGETALL hash ; EXEC", "+OK", refused, refused, aborted)
-	s.expect("KEYS * ; KEYS key:1 ; LRANGE list 0 -1", refused, array(1), refused)
+	s.expect("KEYS * ; KEYS key:1 ; DUMP list", refused, array(1), refused)
 	s.wantCalls("keys", 0)
 }
 

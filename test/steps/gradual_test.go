@@ -63,21 +63,24 @@ func TestAGradualRemovalEqualsThePlainOne(t *testing.T) {
 	// Without MEMORY, steps are short enough for these keys.
 	clients := []*redistest.Conn{s.login("scripts", "~* +@all -memory"), s.login("noscripts", "~* +@all -memory -eval"), s.client}
 	harness.Must(t, clients[1], "HELLO 3")
+	keys := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		for _, c := range clients {
-			kind, format := dice{rt, length}.removal()
-			s.admin(fmt.Sprintf("COPY %[1]s plain REPLACE ; COPY %[1]s k REPLACE", kind))
-			got := harness.Ask(t, c, fmt.Sprintf(format, "k"))[0]
+			keys++
+			key := fmt.Sprint("k", keys) // the proxy would remember that an earlier one has become small
+			kind, format := newDice(rt, length).removal()
+			s.admin(fmt.Sprintf("COPY %[1]s plain REPLACE ; COPY %[1]s %s", kind, key))
+			got := harness.Ask(t, c, fmt.Sprintf(format, key))[0]
 			if !strings.HasPrefix(got, refused) || !countsFromBothFarEnds(format) {
 				if want := harness.Ask(t, s.direct, fmt.Sprintf(format, "plain"))[0]; got != want {
 					rt.Fatalf("%s on %s = %q, want %q", format, kind, got, want)
 				}
 			}
-			if got, want := elements(s.direct, kind, "k"), elements(s.direct, kind, "plain"); !slices.Equal(got, want) {
+			if got, want := elements(s.direct, kind, key), elements(s.direct, kind, "plain"); !slices.Equal(got, want) {
 				rt.Fatalf("%s on %s leaves %d elements, want %d", format, kind, len(got), len(want))
 			}
-			if got, want := s.direct.Do("PEXPIRE", "k", "5000"), s.direct.Do("PEXPIRE", "plain", "5000"); got != want {
-				rt.Fatalf("%s on %s: the key's existence is %q, want %q", format, kind, got, want)
+			if got, want := s.direct.Do("PERSIST", key), s.direct.Do("PERSIST", "plain"); got != want {
+				rt.Fatalf("%s on %s: PERSIST gives %q, want %q", format, kind, got, want)
 			}
 		}
 	})
@@ -96,7 +99,7 @@ func TestNoStepRemovesWhatTheCommandWouldLeave(t *testing.T) {
 	}
 	rapid.Check(t, func(rt *rapid.T) {
 		for range 4 {
-			d := dice{rt, length}
+			d := newDice(rt, length)
 			kind, format := d.removal()
 			fill(c, kind, "k", length)
 			r := request.Parse([]byte(harness.Pipeline(fmt.Sprintf(format, "k"))))
@@ -134,7 +137,7 @@ func TestNoStepRemovesWhatTheCommandWouldLeave(t *testing.T) {
 // otherWrites draws changes to the key k, whose new elements are all different.
 func (d dice) otherWrites(kind string, round int) string {
 	var writes []string
-	for i := range rapid.IntRange(1, 8).Draw(d.T, "writes") {
+	for i := range 1 + d.IntN(8) {
 		name := fmt.Sprintf("%05d-%d-%d", d.number(), round, i)
 		options := map[string][]string{
 			"list":   {"LPUSH k " + name, "RPUSH k " + name, "LPOP k 4", "RPOP k 4"},

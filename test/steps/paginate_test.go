@@ -50,7 +50,7 @@ func TestAPaginatedReplyIsThePlainOne(t *testing.T) {
 		harness.Must(t, s.client, "HELLO "+protocol)
 		rapid.Check(t, func(rt *rapid.T) {
 			for range 4 {
-				command := dice{rt, length}.read()
+				command := newDice(rt, length).read()
 				want, got := harness.Ask(t, s.direct, command)[0], harness.Ask(t, s.client, command)[0]
 				if got != want {
 					rt.Fatalf("RESP%s %.100s = %.200q, want %.200q", protocol, command, got, want)
@@ -87,7 +87,7 @@ func TestAHugeStringIsReadInParts(t *testing.T) {
 		t.Fatal("Redis got the GET")
 	}
 	rapid.Check(t, func(rt *rapid.T) {
-		d := dice{rt, length}
+		d := newDice(rt, length)
 		command := d.pick("GETRANGE s ", "SUBSTR s ") + d.ranks()
 		if want, got := harness.Ask(t, s.direct, command)[0], harness.Ask(t, s.client, command)[0]; got != want {
 			rt.Fatalf("%s = %.40q, want %.40q", command, got, want)
@@ -184,9 +184,10 @@ func TestReadsThatStepsCannotStandForAreRefused(t *testing.T) {
 	s.show("s")
 	s.expect("ZRANGEBYLEX z [a [z ; ZRANGEBYLEX z - + ; ZRANGEBYSCORE z 0 100 LIMIT -50 50", refused, array(100), refused)
 	s.expect("MULTI ; ZRANGE z 0 -1 ; EXEC", "+OK", refused, "-EXECABORT")
+	before := harness.Stat(t, s.server, "total_net_output_bytes:")
 	s.expect("GET s ; LRANGE long 0 -1 ; EXISTS"+names("k", 50_001), refused, refused, refused)
-	if reads := s.calls("getrange") + s.calls("lrange"); reads > 0 {
-		t.Errorf("%d steps were taken for replies that could not fit", reads)
+	if sent := harness.Stat(t, s.server, "total_net_output_bytes:") - before; sent > 100_000 {
+		t.Errorf("Redis sent %d bytes for replies that could not fit", sent)
 	}
 	s.expect("LRANGE long 0 79999 ; LRANGE long 0 999", refused, array(1000))
 }

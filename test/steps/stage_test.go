@@ -3,6 +3,7 @@ package steps
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"runtime"
 	"strconv"
@@ -164,17 +165,22 @@ func names(prefix string, n int) string {
 	return words.String()
 }
 
-// dice draws the parts of commands for a key of some length.
+// dice draws the parts of commands for a key of some length. It draws evenly, where rapid would
+// favour the first options and small numbers, which need no steps.
 type dice struct {
-	*rapid.T
+	*rand.Rand
 	length int
 }
 
-func (d dice) pick(options ...string) string { return rapid.SampledFrom(options).Draw(d.T, "option") }
+func newDice(t *rapid.T, length int) dice {
+	seed := rapid.SliceOfN(rapid.Byte(), 32, 32).Draw(t, "seed")
+	return dice{rand.New(rand.NewChaCha8([32]byte(seed))), length}
+}
 
-// number is spread evenly, where rapid would favour small ones.
+func (d dice) pick(options ...string) string { return options[d.IntN(len(options))] }
+
 func (d dice) number() int {
-	return (d.length+2)*rapid.IntRange(0, 10).Draw(d.T, "ninths")/9 + rapid.IntRange(0, 2).Draw(d.T, "beyond")
+	return []int{d.IntN(3), d.length - 2 + d.IntN(4), d.IntN(d.length), d.IntN(d.length), d.IntN(2 * d.length)}[d.IntN(5)]
 }
 
 func (d dice) text() string { return strconv.Itoa(d.number()) }
