@@ -139,6 +139,10 @@ func (l *local) measure(ctx context.Context, row *rows.Row) ([]*results.Entry, e
 				if ctx.Err() != nil {
 					return nil, context.Cause(ctx)
 				}
+				// On most rows it is the same through every proxy, and not worth a column.
+				if !slices.ContainsFunc(row.Targets, func(t results.Target) bool { return t.Metric == results.RedisOutput }) {
+					delete(sample, results.RedisOutput)
+				}
 				record(c.entry, sample, note, err)
 			}
 		}

@@ -46,7 +46,8 @@ func clientSample(outcome load.Outcome) results.Sample {
 type reading struct {
 	proxyCPU, redisCPU time.Duration
 	resident, peak     int64
-	commands, mirrored int64
+	mirrored           int64
+	redis              rig.Counters
 	// err is errors.ErrUnsupported where the system has no such counters.
 	err error
 }
@@ -59,7 +60,7 @@ func read(ctx context.Context, proxy *rig.Process, setup rig.Setup) (r reading) 
 			return r
 		}
 	}
-	r.commands, r.err = setup.Redis.Commands(ctx)
+	r.redis, r.err = setup.Redis.Counters(ctx)
 	if r.err != nil {
 		return r
 	}
@@ -113,7 +114,7 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 	costlyCalls := float64(outcome.CostlyCalls)
 	if costlyCalls > 0 {
 		// Less the bystander's own, and the INFO that took the first reading.
-		sample[results.RedisCommands] = float64(end.commands-begin.commands-outcome.Operations-1) / costlyCalls
+		sample[results.RedisCommands] = float64(end.redis.Commands-begin.redis.Commands-outcome.Operations-1) / costlyCalls
 	}
 	if err != nil {
 		return sample, note, nil // the report says what this system cannot measure
@@ -123,14 +124,38 @@ func (l *local) runOnce(ctx context.Context, c *contender, window load.Window) (
 	if proxy != nil {
 		sample[results.PeakMemory] = float64(end.peak)
 	}
-	switch c.workload.(type) {
+	// again runs one more load through the same proxy, and leaves its readings in begin and end.
+	again := func(w load.Workload) error {
+		_, err := w.Run(ctx, c.setup.Endpoint(addr), window)
+		return errors.Join(err, begin.err, end.err)
+	}
+	switch w := c.workload.(type) {
 	case *load.Bystander:
 		sample[results.RedisCPU] = microseconds(end.redisCPU-begin.redisCPU) / costlyCalls
 	case *load.Closed:
 		sample[results.RedisCPU] = microseconds(end.redisCPU-begin.redisCPU) / operations
+		sample[results.RedisOutput] = float64(end.redis.OutputBytes-begin.redis.OutputBytes) / operations
 		if proxy != nil {
 			sample[results.ProxyCPU] = microseconds(proxyCPU) / operations
 		}
+	case *load.Burst:
+		if proxy != nil {
+			if err := errors.Join(proxy.ResetPeak(), again(w)); err != nil {
+				return nil, "", proxy.Explain(err)
+			}
+			sample[results.WarmPeakMemory] = float64(end.peak)
+		}
+	case *load.Walks:
+		together := end.redis.HSCANs - begin.redis.HSCANs
+		if err := again(&load.Burst{Clients: 1, Exchange: w.Exchange}); err != nil {
+			return nil, "", err
+		}
+		alone := end.redis.HSCANs - begin.redis.HSCANs
+		if alone == 0 {
+			return nil, "", errors.New("answered without HSCAN")
+		}
+		sample[results.Walks] = float64(together) / float64(alone)
+		note = fmt.Sprintf("%d HSCANs, and %d for a lone client", together, alone)
 	case *load.Idle:
 		if proxy != nil {
 			sample[results.IdleCPU] = 100 * proxyCPU.Seconds() / outcome.Elapsed.Seconds()

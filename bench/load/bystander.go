@@ -23,6 +23,10 @@ type Bystander struct {
 	Costly    []byte
 	Elements  int64
 	MayRefuse bool
+	// Served, if set, is the costly call and its reply, in place of those three.
+	Served *Exchange
+	// Warm lets the offenders run for the window's warm-up first.
+	Warm bool
 }
 
 // Run implements Workload. It lasts until the last costly call has ended.
@@ -45,6 +49,15 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 	if err := bystander.Exchange(w.Request, w.Reply); err != nil {
 		return Outcome{}, err
 	}
+	offendFor := func(d time.Duration, calls *costlyCalls) error {
+		until := time.Now().Add(d)
+		return f.each(len(offenders), len(offenders), func(i int) error { return w.offend(offenders[i], until, calls) })
+	}
+	if w.Warm {
+		if err := offendFor(window.Warmup, new(costlyCalls)); err != nil {
+			return Outcome{}, err
+		}
+	}
 
 	runtime.GC()
 	window.Begin()
@@ -58,9 +71,7 @@ func (w *Bystander) Run(ctx context.Context, to Endpoint, window Window) (Outcom
 	jobs := []func() error{
 		func() error {
 			defer close(offended)
-			return f.each(len(offenders), len(offenders), func(i int) error {
-				return w.offend(offenders[i], start.Add(window.Duration), &calls)
-			})
+			return offendFor(window.Duration, &calls)
 		},
 		func() error { return w.pace(f.ctx, bystander, start, due, offended) },
 		func() error { return w.collect(bystander, due, samples) },
@@ -92,23 +103,30 @@ func (w *Bystander) offend(conn *Conn, until time.Time, calls *costlyCalls) erro
 	scanner := &resp.ReplyScanner{NoteAll: true}
 	for {
 		conn.Allow(0)
-		err := conn.skim(w.Costly, 1, scanner, func() error {
-			switch shape := scanner.Shape; {
-			case shape.Type == '*' && shape.Elements == w.Elements:
-				calls.served.Add(1)
-			case shape.Type != '-':
-				return fmt.Errorf("answered with %d elements in place of %d", shape.Elements, w.Elements)
-			case w.MayRefuse && bytes.HasPrefix(scanner.ErrorText, []byte("BIGKEY")):
-				calls.refused.Add(1)
-			default:
-				return answered(scanner)
-			}
-			return nil
-		})
-		if err != nil || time.Now().After(until) {
+		if err := w.call(conn, scanner, calls); err != nil || time.Now().After(until) {
 			return err
 		}
 	}
+}
+
+func (w *Bystander) call(conn *Conn, scanner *resp.ReplyScanner, calls *costlyCalls) error {
+	if w.Served != nil {
+		calls.served.Add(1) // or the run fails
+		return conn.exchange(*w.Served)
+	}
+	return conn.skim(w.Costly, 1, scanner, func() error {
+		switch shape := scanner.Shape; {
+		case shape.Type == '*' && shape.Elements == w.Elements:
+			calls.served.Add(1)
+		case shape.Type != '-':
+			return fmt.Errorf("answered with %d elements in place of %d", shape.Elements, w.Elements)
+		case w.MayRefuse && bytes.HasPrefix(scanner.ErrorText, []byte("BIGKEY")):
+			calls.refused.Add(1)
+		default:
+			return answered(scanner)
+		}
+		return nil
+	})
 }
 
 func (w *Bystander) pace(ctx context.Context, conn *Conn, start time.Time, due chan<- time.Time, stop <-chan struct{}) error {

@@ -18,7 +18,12 @@ const dialers = 32
 type Exchange struct {
 	Conn       int
 	Send, Want []byte
+	// Discard is how many more bytes must arrive after Want. They are not compared.
+	Discard int
 }
+
+// Bytes is the size of the request or the reply, whichever is larger.
+func (e Exchange) Bytes() int { return max(len(e.Send), len(e.Want)+e.Discard) }
 
 // Turn is a client's unit of work, such as one pipeline. Latency is per turn.
 type Turn []Exchange
@@ -42,6 +47,8 @@ type Closed struct {
 	// only after all the others. Otherwise Scripts has one for each client.
 	Shared  []Turn
 	Scripts []Script
+	// Opening is run once by each client of the Shared turns, unmeasured.
+	Opening Turn
 	// RESP3 begins each connection with HELLO 3.
 	RESP3 bool
 	// Redial makes connecting, logging in and closing part of every turn.
@@ -82,7 +89,7 @@ func (w *Closed) open(f *fleet) ([]client, error) {
 	return clients, f.each(w.Clients, dialers, func(i int) error {
 		c := &clients[i]
 		*c = client{conns: make([]*Conn, max(w.Conns, 1)), turns: w.Shared, cursor: shared}
-		var opening Turn
+		opening := w.Opening
 		if w.Scripts != nil {
 			opening, c.turns, c.cursor = w.Scripts[i].Opening, w.Scripts[i].Turns, new(atomic.Uint64)
 		}
@@ -155,7 +162,7 @@ func (w *Closed) takeTurn(f *fleet, c *client) error {
 
 func (c *client) play(turn Turn) error {
 	for _, step := range turn {
-		if err := c.conns[step.Conn].Exchange(step.Send, step.Want); err != nil {
+		if err := c.conns[step.Conn].exchange(step); err != nil {
 			return err
 		}
 	}

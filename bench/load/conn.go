@@ -80,18 +80,31 @@ func (c *Conn) Close() { _ = c.socket.Close() }
 
 // Exchange sends request, and then reads exactly want. Either may be empty.
 func (c *Conn) Exchange(request, want []byte) error {
-	if err := c.send(request); err != nil {
+	return c.exchange(Exchange{Send: request, Want: want})
+}
+
+func (c *Conn) exchange(e Exchange) error {
+	if err := c.send(e.Send); err != nil {
 		return err
 	}
-	for len(want) > 0 {
-		got, err := c.read(len(want))
+	return c.receive(e.Want, e.Discard)
+}
+
+// receive reads exactly want, and then discard bytes of any kind.
+func (c *Conn) receive(want []byte, discard int) error {
+	for left := len(want) + discard; left > 0; {
+		got, err := c.read(left)
 		if err != nil {
 			return err
 		}
-		if !bytes.HasPrefix(want, got) {
+		compared := min(len(got), len(want))
+		if !bytes.Equal(got[:compared], want[:compared]) || len(got) > left && discard == 0 {
 			return mismatch(got, want)
 		}
-		want = want[len(got):]
+		if len(got) > left {
+			return fmt.Errorf("answered with at least %d bytes too many", len(got)-left)
+		}
+		want, left = want[compared:], left-len(got)
 	}
 	return nil
 }

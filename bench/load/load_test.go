@@ -1,6 +1,7 @@
 package load
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,35 @@ func TestAnotherKeysValueFailsTheRun(t *testing.T) {
 	_, err := closed.Run(t.Context(), Endpoint{Network: "tcp", Addr: server.Addr}, window(time.Minute))
 	if err == nil || err.Error() != `answered "theirs" in place of "my own"` {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestDiscardedRepliesAreCheckedByHeadAndSize(t *testing.T) {
+	server := redistest.Start(t)
+	redistest.Dial(t, server.Addr).Do("SET", "k", "value")
+	for want, reply := range map[string]Exchange{
+		"<nil>": {Want: []byte("$5\r\n"), Discard: 7},
+		"answered with at least 2 bytes too many": {Want: []byte("$5\r\n"), Discard: 5},
+		`answered "$5" in place of "$6"`:          {Want: []byte("$6\r\n"), Discard: 7},
+	} {
+		reply.Send = resp.Command("GET", "k")
+		burst := &Burst{Clients: 3, Exchange: reply}
+		if _, err := burst.Run(t.Context(), Endpoint{Network: "tcp", Addr: server.Addr}, window(0)); fmt.Sprint(err) != want {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestSlowReadersKeepToTheirRate(t *testing.T) {
+	server := redistest.Start(t)
+	const size = 4 * maxReadBytes
+	redistest.Dial(t, server.Addr).Do("SET", "k", strings.Repeat("v", size))
+	get := Exchange{Send: resp.Command("GET", "k"), Want: fmt.Appendf(nil, "$%d\r\n", size), Discard: size + 2}
+	burst := &Burst{Clients: 3, Exchange: get, BytesPerSecond: 10 * size}
+	outcome, err := burst.Run(t.Context(), Endpoint{Network: "tcp", Addr: server.Addr}, window(0))
+	// No pause follows the last read.
+	if err != nil || outcome.Operations != 3 || outcome.P50 < 70*time.Millisecond {
+		t.Errorf("got %+v, %v", outcome, err)
 	}
 }
 

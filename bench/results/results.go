@@ -22,8 +22,13 @@ const (
 	RedisCPU      Metric = "redis_cpu_us"
 	RedisCommands Metric = "redis_commands"
 	PeakMemory    Metric = "peak_memory_bytes"
-	IdleCPU       Metric = "idle_cpu_percent"
-	ClientBytes   Metric = "bytes_per_client"
+	// WarmPeakMemory is the peak when the same proxy gets the load again.
+	WarmPeakMemory Metric = "warm_peak_memory_bytes"
+	RedisOutput    Metric = "redis_output_bytes"
+	// Walks is Redis's HSCAN calls, as a multiple of those that a lone client causes.
+	Walks       Metric = "walks"
+	IdleCPU     Metric = "idle_cpu_percent"
+	ClientBytes Metric = "bytes_per_client"
 )
 
 // Sample is the figures of one run.

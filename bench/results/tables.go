@@ -15,12 +15,13 @@ type table [][]string
 
 const absent = "-"
 
-var columns = []Metric{Throughput, P50, P99, ProxyCPU, RedisCPU, RedisCommands, IdleCPU, PeakMemory, ClientBytes}
+var columns = []Metric{Throughput, P50, P99, ProxyCPU, RedisCPU, RedisOutput, RedisCommands, Walks, IdleCPU, PeakMemory, WarmPeakMemory, ClientBytes}
 
 func (m Metric) label() string {
 	return map[Metric]string{
 		Throughput: "throughput", P50: "p50", P99: "p99", ProxyCPU: "proxy CPU", RedisCPU: "Redis CPU",
 		RedisCommands: "Redis commands", IdleCPU: "idle CPU", PeakMemory: "peak memory", ClientBytes: "memory a client",
+		RedisOutput: "Redis output", Walks: "walks", WarmPeakMemory: "peak when warm",
 	}[m]
 }
 
@@ -28,9 +29,9 @@ func (m Metric) format(value float64) string {
 	switch m {
 	case Throughput:
 		return humanize.Comma(int64(math.Round(value))) + "/s"
-	case PeakMemory, ClientBytes:
+	case PeakMemory, WarmPeakMemory, ClientBytes, RedisOutput:
 		return humanize.IBytes(uint64(max(value, 0)))
-	case RedisCommands:
+	case RedisCommands, Walks:
 		return threeDigits(value)
 	case IdleCPU:
 		return fmt.Sprintf("%.3f%%", value)

@@ -96,6 +96,11 @@ func (p *Process) Memory() (resident, peak int64, err error) {
 	return resident << 10, peak << 10, err
 }
 
+// ResetPeak lowers the peak that Memory reports to the present size.
+func (p *Process) ResetPeak() error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.cmd.Process.Pid), []byte("5"), 0)
+}
+
 // CPUModel names the processor, if the system does.
 func CPUModel() string {
 	info, _ := os.ReadFile("/proc/cpuinfo")

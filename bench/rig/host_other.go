@@ -28,6 +28,9 @@ func cpuTime(int) (time.Duration, error) { return 0, errors.ErrUnsupported }
 // Memory is not measured on this system.
 func (p *Process) Memory() (resident, peak int64, err error) { return 0, 0, errors.ErrUnsupported }
 
+// ResetPeak is not possible on this system.
+func (p *Process) ResetPeak() error { return errors.ErrUnsupported }
+
 // CPUModel names the processor, if the system does.
 func CPUModel() string {
 	model, _ := unix.Sysctl("machdep.cpu.brand_string")

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -104,18 +105,24 @@ func (s *Redis) Endpoint(addr string) load.Endpoint {
 	return load.Endpoint{Network: "tcp", Addr: addr, Password: s.Password}
 }
 
-// Commands is how many a standalone server has run. Asking is one more.
-func (s *Redis) Commands(ctx context.Context) (int64, error) {
+// Counters is what the first node has done since it started.
+type Counters struct{ Commands, OutputBytes, HSCANs int64 }
+
+// Counters asks for them, which is one more command.
+func (s *Redis) Counters(ctx context.Context) (c Counters, err error) {
 	conn, err := load.Dial(ctx, s.Endpoint(s.Nodes[0].Addr))
 	if err != nil {
-		return 0, err
+		return c, err
 	}
 	defer conn.Close()
-	info, err := conn.Do("INFO", "stats")
+	reply, err := conn.Do("INFO", "all")
 	if err != nil {
-		return 0, err
+		return c, err
 	}
-	return strconv.ParseInt(field(string(info.Text), "total_commands_processed"), 10, 64)
+	info := string(reply.Text)
+	_, err = fmt.Sscanf(field(info, "total_commands_processed")+" "+field(info, "total_net_output_bytes")+" "+cmp.Or(field(info, "cmdstat_hscan"), "calls=0"),
+		"%d %d calls=%d", &c.Commands, &c.OutputBytes, &c.HSCANs)
+	return c, err
 }
 
 // Settle waits until commands stop arriving at a standalone server, and returns how many it has run.
@@ -123,7 +130,8 @@ func (s *Redis) Settle(ctx context.Context) (int64, error) {
 	// Each look is a command too, and the sender may keep a link alive.
 	const quiet = 5
 	for last := int64(-quiet - 1); ; time.Sleep(30 * time.Millisecond) {
-		count, err := s.Commands(ctx)
+		counters, err := s.Counters(ctx)
+		count := counters.Commands
 		if err != nil || count-last <= quiet {
 			return count, err
 		}

@@ -59,7 +59,7 @@ func All() []*Row {
 		group("commands", commands()), group("churn", churning()), group("overhead", overhead()),
 		group("tls", secured()), group("values", values()), group("arrays", arrays()), group("probes", probes()),
 		group("cluster", clustered()), group("scale", scale()), group("paginate", paginated()), group("latency", delayed()),
-		group("retries", retried()), group("idle", idling()),
+		group("retries", retried()), group("hot", hot()), group("idle", idling()),
 	)
 }
 

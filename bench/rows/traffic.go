@@ -49,7 +49,10 @@ func count(n int, noun string) string {
 }
 
 func (d Dataset) describe() string {
-	if d.kind == stringKind {
+	switch {
+	case d.kind == stringKind && d.size%1000 == 0:
+		return count(d.keys, "key") + " of " + humanize.Bytes(uint64(d.size))
+	case d.kind == stringKind:
 		return count(d.keys, "key") + " of " + humanize.IBytesN(uint64(d.size), 1)
 	}
 	return count(d.keys, "key") + " of " + count(d.size, "element")
@@ -159,11 +162,9 @@ func (op operation) closed(prefix string, clients, pipeline int) *load.Closed {
 
 // by is the operation, repeated by clients that each wait for their pipeline's replies.
 func (op operation) by(clients, pipeline int) Traffic {
-	var one load.Exchange
-	op.add(&one, "", 0)
 	return Traffic{
 		Describe: fmt.Sprintf("%s, %s, %s", op.describe, shape(clients, pipeline), op.data.describe()),
-		Data:     []Dataset{op.data}, Conns: clients, PayloadBytes: max(len(one.Send), len(one.Want)),
+		Data:     []Dataset{op.data}, Conns: clients, PayloadBytes: op.first("").Bytes(),
 		Build: func(prefix string) load.Workload { return op.closed(prefix, clients, pipeline) },
 	}
 }
@@ -279,6 +280,11 @@ func blockingPops(producers int) Traffic {
 
 // beside is paced GETs while other clients repeat a costly command. It completes w.
 func beside(describe string, big Dataset, w load.Bystander, costly func(prefix string) []string) Traffic {
+	return besideOthers(describe, big, w, func(w *load.Bystander, prefix string) { w.Costly = resp.Command(costly(prefix)...) })
+}
+
+// besideOthers leaves it to setCostly to say what the other clients send.
+func besideOthers(describe string, big Dataset, w load.Bystander, setCostly func(w *load.Bystander, prefix string)) Traffic {
 	w.PerSecond = 500
 	one := Dataset{stringKind, 1, smallValue}
 	others := "another client loops"
@@ -289,10 +295,9 @@ func beside(describe string, big Dataset, w load.Bystander, costly func(prefix s
 		Describe: fmt.Sprintf("GETs paced at %d/s and timed from when they were due, while %s %s", w.PerSecond, others, describe),
 		Data:     []Dataset{big, one}, Conns: 1 + w.Offenders, PayloadBytes: int(w.Elements) * elementBytes,
 		Build: func(prefix string) load.Workload {
-			var paced load.Exchange
-			get(one).add(&paced, prefix, 0)
-			built := w
-			built.Request, built.Reply, built.Costly = paced.Send, paced.Want, resp.Command(costly(prefix)...)
+			paced, built := get(one).first(prefix), w
+			built.Request, built.Reply = paced.Send, paced.Want
+			setCostly(&built, prefix)
 			return &built
 		},
 	}
