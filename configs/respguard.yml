@@ -102,3 +102,8 @@ exemptions:
 #    max_elements: 50000    # with this or max_bytes the limit is raised; without, lifted
 #    until: 2030-12-31      # optional
 #    reason: read once at start-up
+
+throttles:
+#  - key: "feed:*"          # also: command, user, client_name, cidr, db, until
+#    per_second: 100        # or bytes_per_second: 20MiB, by replies. 0 refuses at once
+#    reason: until the release that caches it

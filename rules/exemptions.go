@@ -17,7 +17,7 @@ type exemption struct {
 	limits   limits
 }
 
-// keyAccess is one key of one command, for matching against exemptions.
+// keyAccess is one key of one command, for matching against exemptions and throttles.
 type keyAccess struct {
 	spec   *command.Spec
 	caller *command.Spec // the command that runs the script which calls spec, if there is one
@@ -28,12 +28,25 @@ type keyAccess struct {
 	now    time.Time
 }
 
-func (e *exemption) hasEnded(now time.Time) bool { return !e.Until.IsZero() && !now.Before(e.Until) }
+func (e *exemption) scope() (*config.Scope, []*command.Spec) { return &e.Scope, e.commands }
 
-// allowsAllOf reports whether e allows at least as much as other, for at least as long.
-func (e *exemption) allowsAllOf(other *exemption) bool {
-	outlasts := e.Until.IsZero() || (!other.Until.IsZero() && !e.Until.Before(other.Until))
-	return outlasts && e.limits.elements >= other.limits.elements && e.limits.bytes >= other.limits.bytes
+// outlasts reports whether s ends no sooner than other.
+func outlasts(s, other *config.Scope) bool {
+	return s.Until.IsZero() || (!other.Until.IsZero() && !s.Until.Before(other.Until))
+}
+
+// commandsOf returns the rows that a scope's Command stands for, or nil if it names none.
+func commandsOf(s *config.Scope) ([]*command.Spec, error) {
+	specs := command.Named(s.Command)
+	if specs == nil && s.Command != "" {
+		return nil, fmt.Errorf("%q is not a command that respguard knows", s.Command)
+	}
+	return specs, nil
+}
+
+// supersedes reports whether e allows at least as much as other, for at least as long.
+func (e *exemption) supersedes(other *exemption) bool {
+	return outlasts(&e.Scope, &other.Scope) && e.limits.elements >= other.limits.elements && e.limits.bytes >= other.limits.bytes
 }
 
 // raises reports whether the exemption allows more than the rule does. A rule without limits, such
@@ -61,11 +74,9 @@ func (p *Policy) exempt(list []config.Exemption) error {
 		if e.limits == (limits{}) {
 			e.limits = noLimits
 		}
-		if cfg.Command != "" {
-			e.commands = command.Named(cfg.Command)
-			if e.commands == nil {
-				return fmt.Errorf("exemption %d: %q is not a command that respguard knows", e.position, cfg.Command)
-			}
+		var err error
+		if e.commands, err = commandsOf(&cfg.Scope); err != nil {
+			return fmt.Errorf("exemption %d: %w", e.position, err)
 		}
 		named := p.rulesNamed(cfg.Rule)
 		if len(named) == 0 {
@@ -81,8 +92,12 @@ func (p *Policy) exempt(list []config.Exemption) error {
 	return nil
 }
 
-// rulesNamed returns the rule with that name, or every rule if it is empty.
+// rulesNamed returns the rule with that name, or every rule if it is empty. A throttle is a brake
+// that an operator has put on, so only an exemption that names its rule can lift it.
 func (p *Policy) rulesNamed(name string) []*rule {
+	if name == config.RuleThrottle {
+		return []*rule{&p.throttles.rule}
+	}
 	all := []*rule{p.keys, p.bigRead, p.bigDel, p.bigValue, p.bigWrite, p.slow, p.denied}
 	return slices.DeleteFunc(all, func(r *rule) bool { return name != "" && r.name != name })
 }

@@ -10,30 +10,36 @@ import (
 	"github.com/respguard/respguard/internal/redis/command"
 )
 
-// Ineffective is an exemption that can change no verdict.
+// Ineffective is an exemption or a throttle that can change no verdict.
 type Ineffective struct {
 	Position int // in the config, from 1
-	// Why continues a sentence about the exemption, and Fix says what to do.
+	// Why continues a sentence about it, and Fix says what to do.
 	Why, Fix string
 }
 
 // IneffectiveExemptions lists the exemptions that could all be removed with no change from now on.
 func (p *Policy) IneffectiveExemptions(now time.Time) (list []Ineffective) {
 	for _, e := range p.exemptions {
-		if e.hasEnded(now) {
-			list = append(list, Ineffective{e.position, "ended at " + e.Until.Format(time.RFC3339), "remove it, or move its until"})
-		} else if why := p.whyIneffective(e, now); why != "" {
-			list = append(list, Ineffective{e.position, "changes nothing: " + why, "correct it, or remove it"})
-		}
+		list = appendIneffective(list, e.position, &e.Scope, now, p.whyIneffective(e, now))
 	}
 	return list
 }
 
+// appendIneffective adds an entry to list if its scope can match nothing, or if why is not "".
+func appendIneffective(list []Ineffective, position int, s *config.Scope, now time.Time, why string) []Ineffective {
+	switch {
+	case s.HasEnded(now):
+		return append(list, Ineffective{position, "ended at " + s.Until.Format(time.RFC3339), "remove it, or move its until"})
+	case strings.Contains(exampleOf(s.ClientName), " "):
+		why = "Redis allows no space in a client's name"
+	case why == "":
+		return list
+	}
+	return append(list, Ineffective{position, "changes nothing: " + why, "correct it, or remove it"})
+}
+
 // whyIneffective returns "" if e can change what some rule does.
 func (p *Policy) whyIneffective(e *exemption, now time.Time) string {
-	if strings.Contains(exampleOf(e.ClientName), " ") {
-		return "Redis allows no space in a client's name"
-	}
 	var reasons, unconcerned []string
 	for _, r := range p.rulesNamed(e.Rule) {
 		specs, why := p.commandsReached(r, e)
@@ -62,6 +68,9 @@ func (p *Policy) whyIneffective(e *exemption, now time.Time) string {
 
 // commandsReached returns the commands that r judges and e can match, or why there are none.
 func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, why string) {
+	if r == &p.throttles.rule && len(p.throttles.list) == 0 {
+		return nil, "there is no throttle"
+	}
 	if !r.isOn() {
 		return nil, fmt.Sprintf("rule %s is off", r.name)
 	}
@@ -90,6 +99,8 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 // appliesTo reports whether r consults its exemptions about the command.
 func (p *Policy) appliesTo(r *rule, spec *command.Spec) bool {
 	switch {
+	case r == &p.throttles.rule:
+		return p.throttles.reaches[spec.ID]
 	case p.judges[spec.ID] == r, r == p.bigWrite && spec.Cost != nil: // a script that writes may call it
 		return true
 	case r == p.denied:
@@ -135,7 +146,7 @@ func (r *rule) whyNoHigher(e *exemption, specs []*command.Spec) string {
 func (r *rule) whyRedundant(e *exemption, now time.Time) (why string) {
 	r.exemptions.eachCovering(e, now, func(other *exemption) {
 		// Two that cover each other must not both be called needless, so only the later one is.
-		if other.allowsAllOf(e) && other != e && (other.position < e.position || !r.isCoveredBy(other, e, now)) {
+		if other.supersedes(e) && other != e && (other.position < e.position || !r.isCoveredBy(other, e, now)) {
 			why = fmt.Sprintf("exemption %d already allows as much", other.position)
 		}
 	})
@@ -143,6 +154,6 @@ func (r *rule) whyRedundant(e *exemption, now time.Time) (why string) {
 }
 
 func (r *rule) isCoveredBy(narrow, wide *exemption, now time.Time) (covered bool) {
-	r.exemptions.eachCovering(narrow, now, func(e *exemption) { covered = covered || (e == wide && e.allowsAllOf(narrow)) })
+	r.exemptions.eachCovering(narrow, now, func(e *exemption) { covered = covered || (e == wide && e.supersedes(narrow)) })
 	return covered
 }

@@ -5,7 +5,7 @@ import "strings"
 // globID names a glob in its set. Two spellings of one glob have the same.
 type globID int32
 
-// noGlob stands for a field that an exemption leaves out.
+// noGlob stands for a field that a scope leaves out.
 const noGlob globID = 0
 
 // globSet matches a text against many globs at once. It is a radix tree of their
@@ -95,6 +95,22 @@ func (n *globNode) addClass(class byteSet) *globNode {
 	to := &globNode{}
 	n.classes, n.next = append(n.classes, classEdge{class, to}), n.next.union(class)
 	return to
+}
+
+// mayMatch follows the plain bytes that the globs begin with, which rules out most texts at a
+// fraction of a match's cost.
+func (s *globSet) mayMatch(text []byte) bool {
+	for n := &s.root; n.star == nil && n.classes == nil; {
+		if len(text) == 0 || !n.next.has(text[0]) {
+			return len(text) == 0 && n.ends != noGlob
+		}
+		edge := &n.literals[strings.IndexByte(n.firstBytes, text[0])]
+		if len(text) < len(edge.text) || string(text[:len(edge.text)]) != edge.text {
+			return false
+		}
+		n, text = edge.to, text[len(edge.text):]
+	}
+	return true
 }
 
 // matchGlobs calls found once for each glob of the set that matches text.

@@ -28,7 +28,7 @@ type rule struct {
 	name       string
 	action     config.Action
 	limits     limits
-	exemptions exemptionIndex
+	exemptions scopeIndex[*exemption]
 }
 
 func (r *rule) isOn() bool { return r.action != config.Off }
@@ -42,6 +42,7 @@ type Policy struct {
 
 	keys, bigRead, bigDel, bigValue, bigWrite, slow, denied *rule
 	exemptions                                              []*exemption
+	throttles                                               *Throttles
 
 	observe         bool
 	big             limits // bytes is for a string
@@ -95,6 +96,10 @@ func Compile(cfg *config.Config) (*Policy, error) {
 	p.bigRequestBytes = int(min(p.big.bytes, p.bigValue.limits.bytes, p.maxStringBytes,
 		multiply(min(p.big.elements, p.maxOperands), int64(minArgumentBytes))))
 	if err := p.deny(r.Denied.Commands); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.throttles, err = compileThrottles(cfg.Throttles); err != nil {
 		return nil, err
 	}
 	if err := p.exempt(cfg.Exemptions); err != nil {

@@ -29,6 +29,7 @@ type Config struct {
 	Big        Big
 	Rules      Rules
 	Exemptions []Exemption
+	Throttles  []Throttle
 	Limits     Limits
 	Timeouts   Timeouts
 
@@ -78,11 +79,13 @@ const (
 	RuleBigWrite = "big_write"
 	RuleSlow     = "slow"
 	RuleDenied   = "denied"
+	// RuleThrottle has no entry under rules: its settings are Config.Throttles.
+	RuleThrottle = "throttle"
 )
 
 // RuleNames lists every rule.
 func RuleNames() []string {
-	return []string{RuleKeys, RuleBigRead, RuleBigDel, RuleBigValue, RuleBigWrite, RuleSlow, RuleDenied}
+	return []string{RuleKeys, RuleBigRead, RuleBigDel, RuleBigValue, RuleBigWrite, RuleSlow, RuleDenied, RuleThrottle}
 }
 
 // Big holds the sizes above which a key is logged and reported.
@@ -123,20 +126,36 @@ type Denied struct {
 	Commands []string // upper case: "FLUSHALL", "CONFIG SET"
 }
 
+// Scope says which commands an exemption or a throttle applies to, and until when. A field left
+// empty matches everything.
+type Scope struct {
+	Command    string // upper case
+	Key        string // a glob
+	User       string
+	ClientName string // a glob
+	CIDR       netip.Prefix
+	DB         *int
+	Until      time.Time // the first instant at which it no longer applies
+}
+
+// HasEnded reports whether Until has come.
+func (s *Scope) HasEnded(now time.Time) bool { return !s.Until.IsZero() && !now.Before(s.Until) }
+
 // Exemption lets matching commands past a rule or, with MaxElements or MaxBytes, raises its limit.
-// A field left empty matches everything.
 type Exemption struct {
-	Rule        string
-	Command     string // upper case
-	Key         string // a glob
-	User        string
-	ClientName  string
-	CIDR        netip.Prefix
-	DB          *int
+	Scope
+	Rule        string // empty for every rule but RuleThrottle
 	MaxElements int64
 	MaxBytes    Size
-	Until       time.Time // the first instant at which it no longer applies
 	Reason      string
+}
+
+// Throttle limits the rate of all matching commands together. Exactly one of its rates is set.
+type Throttle struct {
+	Scope
+	PerSecond      *float64
+	BytesPerSecond *Size // of replies
+	Reason         string
 }
 
 // Limits bounds what clients can make the proxy hold.
@@ -150,7 +169,7 @@ type Limits struct {
 // Timeouts bounds each wait.
 type Timeouts struct {
 	Connect  time.Duration
-	Hold     time.Duration // how long unsent commands wait for Redis to come back
+	Hold     time.Duration // how long unsent commands wait for Redis to come back, or for a throttle
 	Reply    time.Duration // 0: no limit
 	Shutdown time.Duration
 }

@@ -79,8 +79,11 @@ func (d *decoder) decodeSetting(s setting, e entry) error {
 		return errorAt(e.line, "%s is already set on line %d", s.name, line)
 	}
 	d.lines[s.name] = e.line
-	if exemptions, ok := s.field.(*[]Exemption); ok {
-		return d.decodeExemptions(exemptions, e)
+	switch list := s.field.(type) {
+	case *[]Exemption:
+		return decodeItems(d, list, e, "exemption")
+	case *[]Throttle:
+		return decodeItems(d, list, e, "throttle")
 	}
 	if !s.isList {
 		return d.decodeValue(s, e.line, e.value)
@@ -131,24 +134,32 @@ func isQuoted(node ast.Node) bool {
 	return strings.IndexAny(strings.TrimSpace(node.GetToken().Origin), `"'`) == 0
 }
 
-func (d *decoder) decodeExemptions(exemptions *[]Exemption, e entry) error {
+// listItem is a pointer to an item that has fields of its own.
+type listItem[T any] interface {
+	*T
+	settings() []setting
+	validate() error
+}
+
+// decodeItems reads a list of exemptions or throttles. noun is what one of them is called.
+func decodeItems[T any, P listItem[T]](d *decoder, items *[]T, e entry, noun string) error {
 	if e.value.Type() == ast.NullType {
 		return nil
 	}
 	list, ok := e.value.(*ast.SequenceNode)
 	if !ok {
-		return errorAt(e.line, "exemptions: expected a list, with - before each exemption")
+		return errorAt(e.line, "%s: expected a list, with - before each %s", e.name, noun)
 	}
-	for _, item := range list.Values {
-		var exemption Exemption
-		one := decoder{document: d.document, settings: exemption.settings(), lines: map[string]int{}}
-		if err := one.decodeEntry(entry{line: lineOf(item), value: item}); err != nil {
+	for _, node := range list.Values {
+		item := P(new(T))
+		one := decoder{document: d.document, settings: item.settings(), lines: map[string]int{}}
+		if err := one.decodeEntry(entry{line: lineOf(node), value: node}); err != nil {
 			return err
 		}
-		if err := exemption.validate(); err != nil {
-			return lineError{lineOf(item), err}
+		if err := item.validate(); err != nil {
+			return lineError{lineOf(node), err}
 		}
-		*exemptions = append(*exemptions, exemption)
+		*items = append(*items, *item)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ type setting struct {
 
 const (
 	exemptionsName = "exemptions"
+	throttlesName  = "throttles"
 	maxThreads     = 1024
 )
 
@@ -55,7 +56,8 @@ func (c *Config) settings() []setting {
 		bind("rules.denied.action", &rules.Denied.Action, oneOf(Block, Log, Off)),
 		bindList("rules.denied.commands", &rules.Denied.Commands, parseCommand),
 		bind("rules.paginate_max_bytes", &rules.PaginateMaxBytes, positiveSize),
-		{name: exemptionsName, field: &c.Exemptions}, // only the file can set it
+		{name: exemptionsName, field: &c.Exemptions}, // only the file can set these two
+		{name: throttlesName, field: &c.Throttles},
 
 		bind("limits.max_clients", &c.Limits.MaxClients, countIn[int](1, math.MaxInt32)),
 		bind("limits.client_buffer", &c.Limits.ClientBuffer, sizeFrom(KiB)),
@@ -102,26 +104,39 @@ func (c *ClientTLS) settings(section string) []setting {
 	}
 }
 
-func (e *Exemption) settings() []setting {
+func (s *Scope) settings() []setting {
 	return []setting{
+		bind("command", &s.Command, parseCommand),
+		bind("key", &s.Key, someText),
+		bind("user", &s.User, someText),
+		bind("client_name", &s.ClientName, someText),
+		bind("cidr", &s.CIDR, parseCIDR),
+		bind("db", &s.DB, parseDB),
+		bind("until", &s.Until, parseUntil),
+	}
+}
+
+func (e *Exemption) settings() []setting {
+	return append(e.Scope.settings(),
 		bind("rule", &e.Rule, oneOf(RuleNames()...)),
-		bind("command", &e.Command, parseCommand),
-		bind("key", &e.Key, someText),
-		bind("user", &e.User, someText),
-		bind("client_name", &e.ClientName, someText),
-		bind("cidr", &e.CIDR, parseCIDR),
-		bind("db", &e.DB, parseDB),
 		bind("max_elements", &e.MaxElements, countIn[int64](1, math.MaxInt64/2)),
 		bind("max_bytes", &e.MaxBytes, sizeFrom(1)),
-		bind("until", &e.Until, parseUntil),
 		bind("reason", &e.Reason, someText),
-	}
+	)
+}
+
+func (t *Throttle) settings() []setting {
+	return append(t.Scope.settings(),
+		bind("per_second", &t.PerSecond, parseRate),
+		bind("bytes_per_second", &t.BytesPerSecond, parseByteRate),
+		bind("reason", &t.Reason, someText),
+	)
 }
 
 // reloadable reports whether a running proxy can take a new value. Any other setting needs a restart.
 func (s setting) reloadable() bool {
 	switch section, _, _ := strings.Cut(s.name, "."); section {
-	case "mode", "merge_reads", "big", "rules", exemptionsName, "limits", "timeouts", "trust_remote_clients":
+	case "mode", "merge_reads", "big", "rules", exemptionsName, throttlesName, "limits", "timeouts", "trust_remote_clients":
 		return true
 	}
 	return s.name == "log.level"

@@ -26,6 +26,7 @@ const wholeNumber = `(?:\d+|[1-9]\d{0,2}(?:[,_ ]\d{3})+)`
 
 var (
 	countPattern = regexp.MustCompile(`^` + wholeNumber + `$`)
+	ratePattern  = regexp.MustCompile(`^(?:` + wholeNumber + `|` + wholeNumber + `?\.\d+)$`)
 	sizePattern  = regexp.MustCompile(`^(` + wholeNumber + `(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt]i?)?(b|bytes?)?)$`)
 	ungroup      = strings.NewReplacer(",", "", "_", "", " ", "")
 )

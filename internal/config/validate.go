@@ -64,13 +64,29 @@ func (c *Config) validateListeners() *conflict {
 	return nil
 }
 
+func (s *Scope) matchesEverything() bool { return *s == Scope{Until: s.Until} }
+
+func (t *Throttle) validate() error {
+	switch {
+	case t.matchesEverything():
+		return errors.New("this throttle would match everything: give it a command, key, user, client_name, cidr or db")
+	case t.PerSecond == nil && t.BytesPerSecond == nil:
+		return errors.New("this throttle needs per_second or bytes_per_second")
+	case t.PerSecond != nil && t.BytesPerSecond != nil:
+		return errors.New("a throttle takes per_second or bytes_per_second: for both, write two throttles")
+	case t.Reason == "":
+		return errors.New("this throttle needs a reason")
+	}
+	return nil
+}
+
 func (e *Exemption) validate() error {
 	switch {
-	case e.Rule+e.Command+e.Key+e.User+e.ClientName == "" && !e.CIDR.IsValid() && e.DB == nil:
+	case e.Rule == "" && e.matchesEverything():
 		return errors.New("this exemption would match everything: give it a rule, command, key, user, client_name, cidr or db")
 	case e.Reason == "":
 		return errors.New("this exemption needs a reason")
-	case (e.Rule == RuleKeys || e.Rule == RuleSlow || e.Rule == RuleDenied) && (e.MaxElements != 0 || e.MaxBytes != 0):
+	case (e.Rule == RuleKeys || e.Rule == RuleSlow || e.Rule == RuleDenied || e.Rule == RuleThrottle) && (e.MaxElements != 0 || e.MaxBytes != 0):
 		return fmt.Errorf("rule %s has no limit to raise: leave out max_elements and max_bytes", e.Rule)
 	case e.Rule == RuleBigValue && e.MaxElements != 0:
 		return errors.New("rule big_value limits bytes alone: leave out max_elements")

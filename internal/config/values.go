@@ -112,6 +112,26 @@ func parsePercent(text string) (float64, error) {
 	return percent, nil
 }
 
+// The bounds of per_second, apart from 0.
+const minRate, maxRate = 0.001, 1e9
+
+// parseRate reads a number that may have a fraction: 0.5, 100 or 10,000.
+func parseRate(text string) (*float64, error) {
+	rate, err := strconv.ParseFloat(ungroup.Replace(text), 64)
+	if err != nil || !ratePattern.MatchString(text) {
+		return nil, fmt.Errorf("%s is not a number, 0 or more: write it like 100 or 0.5", quote(text))
+	}
+	if rate != 0 && rate < minRate || rate > maxRate {
+		return nil, fmt.Errorf("must be 0, or from %g to %.0f", minRate, maxRate)
+	}
+	return &rate, nil
+}
+
+func parseByteRate(text string) (*Size, error) {
+	size, err := ParseSize(text)
+	return &size, err
+}
+
 func parseDB(text string) (*int, error) {
 	db, err := countIn(0, math.MaxInt32)(text)
 	return &db, err

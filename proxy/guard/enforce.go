@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/respguard/respguard/internal/insight/hits"
+	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/proxy/gradual"
 	"github.com/respguard/respguard/proxy/permission"
 	"github.com/respguard/respguard/proxy/request"
@@ -55,9 +56,20 @@ func (g *Guard) startEnforcing(verdict *rules.Verdict, asked *permission.Questio
 			}
 			t.Forward(send)
 		case !g.mayTakeSteps(verdict, asked) || !g.answerFromSteps(t, verdict, r):
-			t.Refuse(g.recordRefused(verdict, asked, r))
+			t.Refuse(g.recordRefused(verdict, asked, r.Spec))
 		}
 	})
+}
+
+// Refuse starts a task that carries out a refusal. r may be only the head of a request that has been read and dropped.
+func (g *Guard) Refuse(refusal *rules.Verdict, r *request.Request) {
+	g.startEnforcing(refusal, nil, r.WithValidArity())
+}
+
+// ErrorFor is Refuse for a caller that answers the client itself, with the error that it returns.
+func (g *Guard) ErrorFor(t *task.Task, refusal *rules.Verdict, question *permission.Question, spec *command.Spec) []byte {
+	g.shared.permissions.Ask(t, question)
+	return g.recordRefused(refusal, question, spec)
 }
 
 // answerFromSteps returns false, with nothing answered, changed or logged, if r has to be refused after all.
@@ -80,7 +92,7 @@ func (g *Guard) Apply(r *request.Request) (send *request.Request, refusal []byte
 	asked := g.evaluation.questions[verdict]
 	switch {
 	case !letsThrough(verdict):
-		return nil, g.recordRefused(verdict, asked, r)
+		return nil, g.recordRefused(verdict, asked, r.Spec)
 	case g.recordLetThrough(verdict, asked, r):
 		return r.Clone().Edited(verdict.Edit), nil
 	}
@@ -110,11 +122,11 @@ func (g *Guard) recordLetThrough(verdict *rules.Verdict, asked *permission.Quest
 }
 
 // recordRefused logs a request that does not go to Redis, and returns its error. Redis's own denial comes first.
-func (g *Guard) recordRefused(verdict *rules.Verdict, asked *permission.Question, r *request.Request) []byte {
+func (g *Guard) recordRefused(verdict *rules.Verdict, asked *permission.Question, spec *command.Spec) []byte {
 	if asked.Denial != nil {
 		return asked.Denial
 	}
-	g.record(hits.Blocked, r.Spec, verdict)
+	g.record(hits.Blocked, spec, verdict)
 	return redcon.AppendError(nil, verdict.Refusal)
 }
 

@@ -106,7 +106,7 @@ func (g *Guard) release() {
 
 func (g *Guard) begin(queued *rules.Transaction) *evaluation {
 	e := &g.evaluation
-	e.rules = g.shared.judge.Begin(g.describeClient(), queued, g.shared.env.Now())
+	e.rules = g.shared.judge.Begin(g.DescribeClient(), queued, g.shared.env.Now())
 	e.policy = e.rules.Policy()
 	return e
 }
@@ -129,7 +129,8 @@ func (g *Guard) EvaluateAhead(r *request.Request) bool {
 		if !hasRoom || !ahead.FrameNext(rest, limits) {
 			break
 		}
-		more = g.mayLookPast(ahead, inMulti) && e.add(ahead)
+		// A request that waits for a throttle is probed afterwards, if at all. A transaction waits at its MULTI.
+		more = (inMulti || !g.session.MayBeThrottled(ahead)) && g.mayLookPast(ahead, inMulti) && e.add(ahead)
 		inMulti = ahead.Spec.Role == command.RoleMulti || inMulti && ahead.Spec.Role != command.RoleExec
 	}
 	return g.decide()

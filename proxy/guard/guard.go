@@ -26,6 +26,8 @@ type Session interface {
 	QueuedWrites() *rules.Transaction
 	// CurrentDB is the database in which the client's next command would run.
 	CurrentDB() int
+	// MayBeThrottled reports whether a request further on in the input could have to wait for a throttle.
+	MayBeThrottled(r *request.Request) bool
 }
 
 // Shared is what the Guards of one loop share.
@@ -84,8 +86,8 @@ func (g *Guard) Policy() *rules.Policy {
 	return g.shared.rules.Policy()
 }
 
-// describeClient returns the client as the rules see it. The result is valid until the next call on this loop.
-func (g *Guard) describeClient() *rules.Client {
+// DescribeClient returns the client as the rules see it. The result is valid until the next call on this loop.
+func (g *Guard) DescribeClient() *rules.Client {
 	c, group := &g.shared.client, g.router.Group()
 	c.User, c.Name, c.Addr = group.User, g.profile.Name(), g.profile.Conn().Peer().Addr()
 	c.DB, c.Protocol, c.Denials, c.Pipeline = g.session.CurrentDB(), group.Protocol, &group.Denials, &g.pipeline
@@ -137,7 +139,7 @@ func (g *Guard) passesAtOnce(r *request.Request) bool {
 		return true // Redis rejects it
 	}
 	return r.Argc <= rules.WideArgs && g.session.QueuedWrites() == nil &&
-		g.shared.judge.Passes(r.Spec, r.Args, g.describeClient(), g.shared.env.Now())
+		g.shared.judge.Passes(r.Spec, r.Args, g.DescribeClient(), g.shared.env.Now())
 }
 
 // NoteWrite makes the rules forget what they knew of the keys that r changes.

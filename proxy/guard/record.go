@@ -12,11 +12,11 @@ import (
 
 // InspectReply logs the big keys that a reply shows.
 func (g *Guard) InspectReply(spec *command.Spec, args [][]byte, shape *resp.Shape, db int) {
-	who := g.describeClient()
+	who := g.DescribeClient()
 	who.DB = db
 	findings := g.shared.judge.InspectReply(spec, args, shape, who, g.shared.env.Now())
 	for i := range findings {
-		hit := g.hit(hits.Observed, spec, &findings[i])
+		hit := g.Hit(hits.Observed, spec, &findings[i])
 		hit.DB, hit.Served = db, shape.Bytes
 		if shape.Type == ':' {
 			hit.Served = 0
@@ -38,7 +38,7 @@ func (g *Guard) record(action hits.Action, spec *command.Spec, verdict *rules.Ve
 		cost.PaginateFailedAt = verdict.MaxPagedBytes
 	}
 	for i := range verdict.Findings {
-		hit := g.hit(action, spec, &verdict.Findings[i])
+		hit := g.Hit(action, spec, &verdict.Findings[i])
 		hit.Cost = cost
 		g.shared.env.Hits.Record(&hit)
 	}
@@ -46,12 +46,13 @@ func (g *Guard) record(action hits.Action, spec *command.Spec, verdict *rules.Ve
 
 func (g *Guard) recordObserved(spec *command.Spec, findings []rules.Finding) {
 	for i := range findings {
-		hit := g.hit(hits.Observed, spec, &findings[i])
+		hit := g.Hit(hits.Observed, spec, &findings[i])
 		g.shared.env.Hits.Record(&hit)
 	}
 }
 
-func (g *Guard) hit(action hits.Action, spec *command.Spec, f *rules.Finding) hits.Hit {
+// Hit describes a finding about one of the client's commands.
+func (g *Guard) Hit(action hits.Action, spec *command.Spec, f *rules.Finding) hits.Hit {
 	if f.OnlyLogged {
 		action = hits.Observed
 	}

@@ -1,8 +1,6 @@
 package guard
 
 import (
-	"slices"
-
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/proxy/request"
 	"github.com/respguard/respguard/rules"
@@ -11,7 +9,7 @@ import (
 // This file applies the rules that go by the size of the request: big_value, and the limits on operands.
 
 func (g *Guard) inspectRequest(r *request.Request, size int64) *rules.Verdict {
-	return g.shared.judge.InspectRequest(r.Spec, r.Args, size, int64(r.Argc), g.describeClient(), g.shared.env.Now())
+	return g.shared.judge.InspectRequest(r.Spec, r.Args, size, int64(r.Argc), g.DescribeClient(), g.shared.env.Now())
 }
 
 // IsLarge reports whether r is large enough for the methods below to matter.
@@ -42,19 +40,9 @@ func (g *Guard) RecordSize(r *request.Request, size int64) {
 // CheckDeclaredSize judges a request that has begun to arrive, by its head and the size
 // that it has declared so far. If it returns no refusal, mayRefuse says whether a rule may yet stop it.
 func (g *Guard) CheckDeclaredSize(head *request.Request, declared int64) (refusal *rules.Verdict, mayRefuse bool) {
-	refusal, mayRefuse = g.shared.judge.InspectHead(head.Spec, head.Args, declared, int64(head.Argc), g.describeClient(), g.shared.env.Now())
+	refusal, mayRefuse = g.shared.judge.InspectHead(head.Spec, head.Args, declared, int64(head.Argc), g.DescribeClient(), g.shared.env.Now())
 	if refusal != nil {
 		refusal = cloneVerdict(refusal)
 	}
 	return refusal, mayRefuse
-}
-
-// RefuseDropped answers a request that CheckDeclaredSize has refused, once all of it has been read and dropped.
-func (g *Guard) RefuseDropped(head *request.Request, refusal *rules.Verdict) {
-	// Redis is asked about the same command with empty values.
-	args := slices.Clone(head.Args)
-	for !head.Spec.Accepts(len(args)) && len(args) < head.Argc {
-		args = append(args, nil)
-	}
-	g.startEnforcing(refusal, nil, request.Of(args...))
 }

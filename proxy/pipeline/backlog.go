@@ -41,6 +41,7 @@ func (b *Batch) deliverPiece(piece []byte, ended int, scanner *resp.ReplyScanner
 		piece = piece[ordinary:]
 	}
 	p.env.Counters.ReplyBytes += uint64(len(piece))
+	b.meter.add(len(piece))
 	at.partial.Write(p.env.Buffers, piece)
 	var whole buffer.Queue
 	at.partial.MoveChunksTo(p.env.Buffers, &whole)

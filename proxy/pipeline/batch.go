@@ -73,6 +73,7 @@ type Batch struct {
 	part       int // its index among the assembly's parts
 	answered   int
 	replyBytes int
+	meter      *sharedMeter
 	held       buffer.Queue // output that waits for earlier batches
 	backlog    backlog
 	kept       []byte // replies that the proxy has yet to read
@@ -127,6 +128,7 @@ func (p *Pipeline) newBatch() *Batch {
 func (b *Batch) free() {
 	p := b.pipeline
 	b.dropOutput()
+	release(&b.meter)
 	if b.assembly != nil {
 		b.assembly.Release()
 	}
@@ -190,10 +192,12 @@ func (b *Batch) Destination() transport.Conn {
 func (b *Batch) OnRelayed(n int) {
 	b.replyBytes += n
 	b.backlog.offset += n
+	b.meter.add(n)
 	b.pipeline.env.Counters.ReplyBytes += uint64(n)
 }
 
 func (b *Batch) deliver(reply []byte) {
+	b.meter.add(len(reply))
 	switch p := b.pipeline; {
 	case b.output == toClient && len(reply) > 0:
 		p.env.Counters.ReplyBytes += uint64(len(reply))
@@ -250,6 +254,7 @@ func (b *Batch) leaveLink() {
 func (b *Batch) finish() {
 	p := b.pipeline
 	b.unfinished = false
+	release(&b.meter)
 	p.window.add(-b.count, -b.size)
 	if b.retry.parks > 0 {
 		p.parked--

@@ -66,6 +66,7 @@ type Pipeline struct {
 	replies replyQueue
 	window  window
 	mode    ReplyMode
+	meter   *sharedMeter // counts the present request's reply; usually nil
 	// open is the batch that is being filled. It is sent before the loop goes on to anything else.
 	open *Batch
 	// parked counts the batches that a Cluster has turned away, and that are not yet answered.

@@ -95,6 +95,7 @@ func (p *Pipeline) AnswerFromRedis(r *request.Request, reply *buffer.Queue, shap
 // beginReply reports whether the client gets a reply of the proxy's own at this point.
 func (p *Pipeline) beginReply(size int) bool {
 	p.Flush()
+	p.meter.add(size)
 	if p.mode.Mutes() || !p.session.Serving() {
 		return false
 	}

@@ -106,6 +106,7 @@ func (p *Pipeline) Begin(link *upstream.Link, to route.Target) *Batch {
 	p.Flush()
 	b := p.replies.push(p.newBatch())
 	b.link, b.to, b.db = link, to, p.router.DB()
+	b.meter = p.meter.share()
 	b.call.Sink, b.call.Caller, b.call.Measured = b, p.clientID, true
 	if p.mode.Mutes() {
 		b.output = discarded

@@ -1,6 +1,10 @@
 package request
 
-import "github.com/respguard/respguard/internal/redis/resp"
+import (
+	"slices"
+
+	"github.com/respguard/respguard/internal/redis/resp"
+)
 
 const (
 	// LargeBytes is the size from which a request is not copied if that can be helped.
@@ -34,4 +38,16 @@ func HeadOf(input []byte, argc int, limits resp.Limits, scratch *Request) *Reque
 	head := scratch.Head()
 	head.Argc = argc
 	return head
+}
+
+// WithValidArity fills up a head with empty words, so that Redis can be asked whether the user may run it.
+func (r *Request) WithValidArity() *Request {
+	if !r.IsTruncated() || r.Spec.Accepts(len(r.Args)) {
+		return r
+	}
+	args := slices.Clone(r.Args)
+	for !r.Spec.Accepts(len(args)) && len(args) < r.Argc {
+		args = append(args, nil)
+	}
+	return Of(args...)
 }

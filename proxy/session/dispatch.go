@@ -27,7 +27,7 @@ func (s *Session) process(p []byte) (taken int) {
 		switch s.input.framer.Next(rest, limits, &r.Request) {
 		case resp.Whole:
 			r.Spec = command.Lookup(r.Args)
-			if s.pipeline.IsOpen() && s.mayJoinOpenBatch(r) {
+			if s.pipeline.IsOpen() && s.mayJoinOpenBatch(r) && (!s.throttle.IsOn() || s.throttle.Ignores(r)) {
 				s.pipeline.Add(r)
 				taken += r.Size
 				continue
@@ -91,7 +91,7 @@ func (s *Session) beginRequest() {
 	}
 }
 
-// dispatch takes one request through login, guards and routing. It returns false if it has to wait.
+// dispatch takes one request through login, throttles, guards and routing. It returns false if it has to wait.
 func (s *Session) dispatch(r *request.Request) bool {
 	if !s.pipeline.HasRoom() {
 		s.pipeline.NoteWaitingInput(len(r.Following))
@@ -114,6 +114,12 @@ func (s *Session) dispatch(r *request.Request) bool {
 		if proceed, answered := s.login.Admit(r); !proceed {
 			return answered
 		}
+	}
+	if s.input.stage < throttleChecked && s.throttle.IsOn() {
+		if outcome := s.throttle.Check(r); outcome != guard.Proceed {
+			return outcome == guard.Taken
+		}
+		s.input.reach(throttleChecked)
 	}
 	if s.input.stage < costChecked && s.guard.Policy().Watches(r.Spec, r.Args) {
 		if outcome := s.guard.Check(r); outcome != guard.Proceed {

@@ -21,6 +21,7 @@ import (
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/slow"
 	"github.com/respguard/respguard/proxy/task"
+	"github.com/respguard/respguard/proxy/throttle"
 	"github.com/respguard/respguard/proxy/transaction"
 	"github.com/respguard/respguard/proxy/transport"
 	"github.com/respguard/respguard/proxy/upstream"
@@ -46,6 +47,7 @@ type Hub struct {
 	guards       *guard.Shared
 	logins       *login.Shared
 	transactions transaction.Shared
+	throttles    throttle.Shared
 }
 
 // NewHub adds the hub of one event loop. All hubs must be added before any loop runs.
@@ -71,6 +73,7 @@ func (p *Process) NewHub(loop transport.Loop, buffers *buffer.Pool) *Hub {
 	h.guards = guard.NewShared(e, p.options.Guard, h.permissions, &p.walks)
 	h.logins = login.NewShared(e, &p.loginChanges, h.permissions)
 	h.transactions = transaction.Shared{Env: e, Permissions: h.permissions}
+	h.throttles = throttle.Shared{Env: e}
 	h.configure()
 	h.followTopology()
 	p.hubs = append(p.hubs, h)
@@ -84,6 +87,12 @@ func (h *Hub) configure() {
 		Sharing: cfg.Sharing, ReplyTimeout: cfg.Timeouts.Reply, LateAfter: h.slow.LateAfter(),
 		Big: h.guards.BigReplies(), Large: merge.Large(cfg),
 	})
+	h.throttles.Follow(&h.process.throttles)
+	for _, s := range h.sessions {
+		if s.throttle.Waiting() {
+			s.Wake()
+		}
+	}
 }
 
 func (h *Hub) followTopology() {

@@ -24,6 +24,7 @@ type stage uint8
 const (
 	unseen stage = iota
 	begun        // it has been counted for CLIENT REPLY
+	throttleChecked
 	costChecked
 	sizeChecked
 )
@@ -36,6 +37,7 @@ type input struct {
 	gathered *request.Request
 	state    inputState
 	stage    stage
+	received uint64 // all the bytes that have come through it
 	// nextTurn runs while a long backlog lets the loop's other clients have a turn.
 	nextTurn env.Timer
 	// ended is set once no more input will be taken.

@@ -87,6 +87,7 @@ func (h *Hub) tidy() {
 	h.permissions.Trim()
 	h.guards.Trim()
 	h.transactions.Trim()
+	h.throttles.Trim()
 	if h.process.options.OnIdle != nil {
 		h.process.options.OnIdle(h.process.buffered.Load())
 	}

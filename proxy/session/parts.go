@@ -26,6 +26,18 @@ func (s *Session) Closed() bool { return s.phase == closed }
 // InputEnded reports whether no more of the client's input will be taken.
 func (s *Session) InputEnded() bool { return s.input.ended }
 
+// HungUp reports whether the client has closed its side. During a shutdown that is not known.
+func (s *Session) HungUp() bool { return s.input.ended && !s.hub.draining }
+
+// InputPosition returns how many bytes the client has sent up to the end of its present request, and in all.
+func (s *Session) InputPosition(r *request.Request) (end, received uint64) {
+	behind := len(r.Following) + s.input.len() - len(s.input.front())
+	return s.input.received - uint64(behind), s.input.received
+}
+
+// MayBeThrottled reports whether a request further on in the input could have to wait for a throttle.
+func (s *Session) MayBeThrottled(r *request.Request) bool { return s.throttle.MayDelay(r) }
+
 // Profile is the client's id, address and names.
 func (s *Session) Profile() *client.Profile { return &s.profile }
 

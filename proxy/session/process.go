@@ -18,6 +18,7 @@ import (
 	"github.com/respguard/respguard/proxy/paginate"
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/slow"
+	"github.com/respguard/respguard/proxy/throttle"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -48,6 +49,7 @@ type Process struct {
 
 	loginChanges login.Changes
 	pause        route.Pause
+	throttles    throttle.Limits
 	walks        paginate.Walks
 	clients      clientcmd.Directory
 	merges       merge.Reads
@@ -58,6 +60,7 @@ func NewProcess(options Options) *Process {
 	p := &Process{options: options}
 	p.config.Store(options.Config)
 	p.walks.Merges = &p.merges
+	p.throttles.Configure(options.Guard.Policy().Throttles(), options.Config.Mode)
 	p.clients.Visit = func(visit func(clientcmd.Loop), done func()) { p.Visit(func(h *Hub) { visit(h) }, done) }
 	// A random start keeps ids apart between proxies, and all stay exact as a JavaScript number.
 	p.lastID.Store(client.FirstID + rand.Uint64N(1<<20)<<30) //nolint:gosec // ids are no secret
@@ -70,6 +73,7 @@ func (p *Process) Config() *config.Config { return p.config.Load() }
 // Reconfigure applies new settings, and the Guard's present policy, on every loop.
 func (p *Process) Reconfigure(cfg *config.Config) {
 	p.config.Store(cfg)
+	p.throttles.Configure(p.options.Guard.Policy().Throttles(), cfg.Mode)
 	if p.options.Slow != nil {
 		p.options.Slow.Configure(cfg)
 	}

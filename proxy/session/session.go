@@ -15,6 +15,7 @@ import (
 	"github.com/respguard/respguard/proxy/redirect"
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/task"
+	"github.com/respguard/respguard/proxy/throttle"
 	"github.com/respguard/respguard/proxy/transaction"
 	"github.com/respguard/respguard/proxy/transport"
 )
@@ -40,6 +41,7 @@ type Session struct {
 	profile      client.Profile
 	input        input
 	login        login.State
+	throttle     throttle.Gate
 	guard        guard.Guard
 	transaction  transaction.State
 	router       route.Router
@@ -64,6 +66,7 @@ func (h *Hub) Open(conn transport.Conn) *Session {
 	s.tasks.Init(&h.tasks, s, &s.router, &s.pipeline, &s.profile)
 	s.guard.Init(h.guards, s, &s.router, &s.profile, &s.tasks)
 	s.transaction.Init(&h.transactions, s, &s.router, &s.pipeline, &s.profile, &s.tasks, &s.guard)
+	s.throttle.Init(&h.throttles, s, &s.tasks, &s.guard, &s.transaction)
 	s.login.Init(h.logins, s, &s.router, &s.pipeline, &s.profile, &s.tasks)
 	h.sessions[id] = s
 	h.env.Counters.Accepted++
@@ -80,6 +83,7 @@ func (s *Session) OnData(p []byte) {
 	e.Counters.RequestBytes += uint64(len(p))
 	s.profile.NoteActivity(now)
 	s.router.Group().NoteActivity(now)
+	s.input.received += uint64(len(p))
 	s.input.noteArrival()
 	if s.input.len() == 0 {
 		p = p[s.process(p):] // the usual case, with no copy
@@ -198,6 +202,7 @@ func (s *Session) release() {
 	s.conn.Close()
 	delete(h.sessions, s.profile.ID())
 	s.tasks.Cancel()
+	s.throttle.Close()
 	s.guard.Drop()
 	s.transaction.Forget()
 	s.input.reset(h.env.Buffers)

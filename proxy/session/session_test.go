@@ -83,6 +83,13 @@ func checkScript(t *testing.T, script []byte, sharing bool) {
 		w.settle()
 		w.pass(time.Second)
 	}
+	w.checkOutcome(cut)
+}
+
+// checkOutcome compares what each client got with what it should have, and then ends them all.
+func (w *world) checkOutcome(cut bool) {
+	t := w.t
+	t.Helper()
 	for i, c := range w.clients {
 		if got, want := c.got(), string(c.want); got != want && (!cut || !c.closed || !strings.HasPrefix(want, got)) {
 			same := 0

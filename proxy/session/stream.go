@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/respguard/respguard/internal/insight/mirror"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
@@ -30,7 +32,7 @@ const (
 	keeping streamMode = iota
 	// passing writes them to a dedicated link.
 	passing
-	// dropping throws them away, since a guard has refused the request.
+	// dropping throws them away, since a guard or a throttle has refused the request.
 	dropping
 )
 
@@ -100,7 +102,7 @@ func (s *Session) mayStream(head *request.Request) bool {
 }
 
 // chooseMode stops keeping a request once what it has declared allows that. missing is
-// how much of its present argument is to come. It returns false if it has to wait for a link.
+// how much of its present argument is to come. It returns false if it has to wait.
 func (s *Session) chooseMode(st *stream, missing int) bool {
 	if s.router.AwaitedLinkFailed() && s.router.Waiting() { // which may also show that the login is locked out
 		return s.NoLink(nil)
@@ -118,6 +120,14 @@ func (s *Session) chooseMode(st *stream, missing int) bool {
 	}
 	s.beginRequest()
 	s.profile.NoteCommand(head.Spec)
+	if s.input.stage < throttleChecked && s.throttle.IsOn() {
+		waits, throttled := s.throttle.CheckHead(head)
+		if waits {
+			return false
+		}
+		refusal = cmp.Or(throttled, refusal)
+		s.input.reach(throttleChecked)
+	}
 	if refusal != nil {
 		st.drop(s.hub.env.Buffers, refusal)
 		return true
@@ -228,7 +238,7 @@ func (s *Session) endStream() {
 	s.stream = nil
 	s.input.nextRequest(s.hub.draining)
 	if st.mode == dropping {
-		s.guard.RefuseDropped(head, st.refusal)
+		s.guard.Refuse(st.refusal, head)
 		return
 	}
 	if st.batch != nil && head.Spec.Role == command.RolePlain {

@@ -30,6 +30,11 @@ func (s *Session) windDown() {
 	if s.isIdle() {
 		s.login.PipelineEnded()
 		s.router.ReleaseUnneededLinks()
+	} else if s.throttle.Waiting() && s.pipeline.Empty() {
+		s.router.ReleaseUnneededLinks()
+	}
+	if s.throttle.IsOn() && s.input.stage == unseen && !s.tasks.Busy() && !s.pipeline.AtBarrier() {
+		s.throttle.Dispatched()
 	}
 	if s.phase != finishing || !s.pipeline.Empty() {
 		return

@@ -27,7 +27,7 @@ import (
 // world is a hub with its clock, its sockets and its server all in the test's hands,
 // so that events can come in orders that real sockets give only by chance.
 type world struct {
-	t       *testing.T
+	t       testing.TB
 	hub     *Hub
 	buffers buffer.Pool
 	logs    *observer.ObservedLogs
@@ -46,7 +46,7 @@ type timer struct {
 	run func()
 }
 
-func newWorld(t *testing.T, sharing bool) *world {
+func newWorld(t testing.TB, sharing bool) *world {
 	t.Helper()
 	cfg := config.Default()
 	cfg.Sharing = sharing

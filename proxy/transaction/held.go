@@ -80,12 +80,11 @@ func (s *State) joinSlot(slot *int, r *request.Request) (errorReply []byte) {
 }
 
 func (s *State) discardHeld(r *request.Request) bool {
-	if link := s.watch.link; link != nil {
+	if s.watch.link != nil {
 		if s.router.InFlight() > 0 {
 			return false
 		}
-		link.Discard() // and its WATCH with it
-		s.router.DropFailedLinks()
+		s.discardWatchLink()
 	}
 	s.Reset()
 	s.pipeline.Answer(r, resp.OK)

@@ -19,6 +19,7 @@ type Policy struct {
 	PaginateMaxBytes int64       `json:"paginate_max_bytes"`
 	Rules            []rule      `json:"rules"`
 	Exemptions       []exemption `json:"exemptions"`
+	Throttles        []throttle  `json:"throttles"`
 }
 
 type rule struct {
@@ -30,21 +31,44 @@ type rule struct {
 	Commands      []string      `json:"commands,omitempty"`
 }
 
-type exemption struct {
-	Rule    string `json:"rule,omitzero"`
+// scope is what an exemption or a throttle matches.
+type scope struct {
 	Command string `json:"command,omitzero"`
 	Key     string `json:"key,omitzero"`
 	// KeyIntact says, under redact_keys, that Key is as the config has it.
-	KeyIntact   bool         `json:"key_intact,omitzero"`
-	User        string       `json:"user,omitzero"`
-	ClientName  string       `json:"client_name,omitzero"`
-	CIDR        netip.Prefix `json:"cidr,omitzero"`
-	DB          *int         `json:"db,omitzero"`
-	MaxElements int64        `json:"max_elements,omitzero"`
-	MaxBytes    int64        `json:"max_bytes,omitzero"`
-	Until       time.Time    `json:"until,omitzero"`
-	Expired     bool         `json:"expired,omitzero"`
-	Reason      string       `json:"reason,omitzero"`
+	KeyIntact  bool         `json:"key_intact,omitzero"`
+	User       string       `json:"user,omitzero"`
+	ClientName string       `json:"client_name,omitzero"`
+	CIDR       netip.Prefix `json:"cidr,omitzero"`
+	DB         *int         `json:"db,omitzero"`
+	Until      time.Time    `json:"until,omitzero"`
+	Expired    bool         `json:"expired,omitzero"`
+}
+
+func describeScope(s *config.Scope, redact bool, now time.Time) scope {
+	key := s.Key
+	if redact {
+		key = keyname.Pattern(key)
+	}
+	return scope{
+		Command: s.Command, Key: keyname.Text(key), KeyIntact: redact && key != "" && key == s.Key,
+		User: keyname.Text(s.User), ClientName: keyname.Text(s.ClientName), CIDR: s.CIDR, DB: s.DB, Until: s.Until, Expired: s.HasEnded(now),
+	}
+}
+
+type exemption struct {
+	Rule string `json:"rule,omitzero"`
+	scope
+	MaxElements int64  `json:"max_elements,omitzero"`
+	MaxBytes    int64  `json:"max_bytes,omitzero"`
+	Reason      string `json:"reason,omitzero"`
+}
+
+type throttle struct {
+	scope
+	PerSecond      *float64 `json:"per_second,omitzero"`
+	BytesPerSecond *int64   `json:"bytes_per_second,omitzero"`
+	Reason         string   `json:"reason,omitzero"`
 }
 
 // DescribePolicy returns what /api/v1/policy gives.
@@ -53,7 +77,7 @@ func DescribePolicy(cfg *config.Config, now time.Time) *Policy {
 		return rule{Name: name, Action: r.Action, MaxElements: r.MaxElements, MaxBytes: int64(r.MaxBytes)}
 	}
 	p := &Policy{
-		Mode: cfg.Mode, BigStringBytes: int64(cfg.Big.StringBytes), BigElements: cfg.Big.Elements, Exemptions: []exemption{},
+		Mode: cfg.Mode, BigStringBytes: int64(cfg.Big.StringBytes), BigElements: cfg.Big.Elements, Exemptions: []exemption{}, Throttles: []throttle{},
 		PaginateMaxBytes: int64(cfg.Rules.PaginateMaxBytes),
 		Rules: []rule{
 			sized(config.RuleKeys, cfg.Rules.Keys), sized(config.RuleBigRead, cfg.Rules.BigRead),
@@ -66,21 +90,17 @@ func DescribePolicy(cfg *config.Config, now time.Time) *Policy {
 		p.Rules = append(p.Rules, rule{Name: config.RuleDenied, Action: denied.Action, Commands: denied.Commands})
 	}
 	for _, e := range cfg.Exemptions {
-		key := e.Key
-		if cfg.RedactKeys {
-			key = keyname.Pattern(key)
-		}
 		p.Exemptions = append(p.Exemptions, exemption{
-			Rule: e.Rule, Command: e.Command, Key: keyname.Text(key), KeyIntact: cfg.RedactKeys && key != "" && key == e.Key,
-			User: keyname.Text(e.User), ClientName: keyname.Text(e.ClientName),
-			CIDR: e.CIDR, DB: e.DB, MaxElements: e.MaxElements, MaxBytes: int64(e.MaxBytes),
-			Until: e.Until, Expired: !e.Until.IsZero() && !now.Before(e.Until), Reason: e.Reason,
+			Rule: e.Rule, scope: describeScope(&e.Scope, cfg.RedactKeys, now), MaxElements: e.MaxElements, MaxBytes: int64(e.MaxBytes), Reason: e.Reason,
 		})
+	}
+	for _, t := range cfg.Throttles {
+		p.Throttles = append(p.Throttles, throttle{describeScope(&t.Scope, cfg.RedactKeys, now), t.PerSecond, (*int64)(t.BytesPerSecond), t.Reason})
 	}
 	return p
 }
 
-// Config turns the policy back into settings. If it came from a proxy that redacts
+// Config turns the policy back into settings, without its throttles. If it came from a proxy that redacts
 // keys, exemptions whose keys that has widened are left out.
 func (p *Policy) Config(redacted bool) *config.Config {
 	cfg := config.Default()

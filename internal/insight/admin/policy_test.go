@@ -19,7 +19,7 @@ func TestEveryRuleSurvivesTheAPI(t *testing.T) {
 	if err != nil || json.Unmarshal(text, &policy) != nil {
 		t.Fatalf("%v: %s", err, text)
 	}
-	if got := policy.Config(false).Rules; !reflect.DeepEqual(got, cfg.Rules) || len(policy.Rules) != len(config.RuleNames()) {
+	if got := policy.Config(false).Rules; !reflect.DeepEqual(got, cfg.Rules) || len(policy.Rules) != len(config.RuleNames())-1 { // throttles have a list of their own
 		t.Errorf("got %+v from %s", got, text)
 	}
 }

@@ -17,19 +17,29 @@ import (
 // Action is what the proxy did about a hit.
 type Action uint8
 
-// The actions. WouldBlock and WouldRewrite are those of observe mode.
+// The actions. WouldBlock, WouldRewrite and WouldDelay are those of observe mode.
 const (
 	Blocked Action = iota
 	Rewritten
 	Observed
 	WouldBlock
 	WouldRewrite
+	Delayed // it has waited for a throttle, and then run
+	WouldDelay
 )
 
-var actionNames = [...]string{"blocked", "rewritten", "observed", "would_block", "would_rewrite"}
+var actionNames = [...]string{"blocked", "rewritten", "observed", "would_block", "would_rewrite", "delayed", "would_delay"}
 
 // Actions lists every action, the gravest first.
 func Actions() []Action {
+	return []Action{Blocked, WouldBlock, Rewritten, WouldRewrite, Delayed, WouldDelay, Observed}
+}
+
+// ActionsOf lists the actions by which a rule's hits are counted.
+func ActionsOf(rule string) []Action {
+	if rule == config.RuleThrottle {
+		return []Action{Blocked, WouldBlock, Delayed, WouldDelay}
+	}
 	return []Action{Blocked, WouldBlock, Rewritten, WouldRewrite, Observed}
 }
 
@@ -63,6 +73,7 @@ type class uint8
 const (
 	refusals class = iota
 	rewrites
+	throttled // the waits and refusals of the rule throttle
 	observations
 	stalls // the observed hits of the rule slow
 	classes
@@ -74,12 +85,17 @@ func (a Action) class() class {
 		return refusals
 	case Rewritten, WouldRewrite:
 		return rewrites
+	case Delayed, WouldDelay:
+		return throttled
 	default:
 		return observations
 	}
 }
 
 func (l Label) class() class {
+	if l.Rule == config.RuleThrottle {
+		return throttled
+	}
 	if l.Action == Observed && l.Rule == config.RuleSlow {
 		return stalls
 	}
@@ -122,7 +138,7 @@ type Hit struct {
 	Client    Client
 	Cost      rules.Cost // unless it was only observed
 
-	// Duration is how long a slow command ran. Ended is set if that may have been long ago.
+	// Duration is how long a slow command ran, or a delayed one waited. Ended is set if that may have been long ago.
 	Duration time.Duration
 	Ended    time.Time
 }

@@ -149,11 +149,13 @@ func (s scrape) guards(c *Counters, recorder *hits.Recorder) {
 	s.counter("merged_reads_total", "Reads that Redis was spared, since they shared the reply to another client's.")(float64(c.MergedReads))
 	s.counter("merged_bytes_total", "The bytes of the replies to those reads.")(float64(c.MergedBytes))
 	s.counter("failed_probes_total", "Size probes that failed, which lets their command through.")(float64(c.FailedProbes))
+	s.gauge("throttle_waiting_clients", "Clients whose next command is waiting for a throttle.")(float64(c.ThrottleWaiting))
+	s.counter("throttle_wait_seconds_total", "Time that clients have spent waiting for throttles.")(c.ThrottleWaited.Seconds())
 
 	// A series that appeared with its first hit would hide that hit from increase().
 	counts := map[hits.Label]uint64{}
 	for _, rule := range config.RuleNames() {
-		for _, action := range hits.Actions() {
+		for _, action := range hits.ActionsOf(rule) {
 			counts[hits.Label{Rule: rule, Action: action}] = 0
 		}
 	}

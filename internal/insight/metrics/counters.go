@@ -2,6 +2,8 @@
 package metrics
 
 import (
+	"time"
+
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
 )
@@ -28,6 +30,9 @@ type Counters struct {
 
 	Clients, BufferedBytes int64
 
+	ThrottleWaiting int64 // clients
+	ThrottleWaited  time.Duration
+
 	Links  map[LinkLabel]int64 // filled in the copy only
 	Closed map[string]uint64   // clients closed or refused by the proxy, by cause
 	Shards map[string]uint64   // commands by node address
@@ -52,6 +57,8 @@ func (c *Counters) Add(other *Counters) {
 	c.Redirects += other.Redirects
 	c.Clients += other.Clients
 	c.BufferedBytes += other.BufferedBytes
+	c.ThrottleWaiting += other.ThrottleWaiting
+	c.ThrottleWaited += other.ThrottleWaited
 
 	c.Links = addByLabel(c.Links, other.Links)
 	c.Closed = addByLabel(c.Closed, other.Closed)

@@ -221,5 +221,5 @@ func appendRecord(targets []Target, header, record []string, defaultDB int) ([]T
 // CSV has no "kind" column to say so.
 func hitIsOnKey(rule, commandName string) bool {
 	isScript := commandName != "" && command.Lookup([][]byte{[]byte(commandName)}).Flags.Has(command.Script)
-	return rule != config.RuleKeys && rule != config.RuleDenied && rule != config.RuleSlow && !isScript
+	return !slices.Contains([]string{config.RuleKeys, config.RuleDenied, config.RuleSlow, config.RuleThrottle}, rule) && !isScript
 }

@@ -59,6 +59,9 @@ func (r *Refusals) judge(p *proxy) (refused []hits.Entry) {
 			if whole.Action == hits.Observed {
 				continue // that does not show that a command was over a limit
 			}
+			if whole.Rule == config.RuleThrottle {
+				continue // someone has put that brake on, and no draft should take it off
+			}
 			r.estimated = r.estimated || whole.Cost == nil
 			// Some keys of a pattern may pass where others do not, so go by key if every hit is listed there.
 			uses := byKey[groupOf(e, &whole)]

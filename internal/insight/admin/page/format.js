@@ -30,5 +30,7 @@ const ACTIONS = {
   would_block: { label: "would block", group: "blocked", tone: "red" },
   rewritten: { label: "rewritten", group: "rewritten", tone: "amber" },
   would_rewrite: { label: "would rewrite", group: "rewritten", tone: "amber" },
+  delayed: { label: "delayed", group: "observed", tone: "amber" },
+  would_delay: { label: "would delay", group: "observed", tone: "amber" },
   observed: { label: "observed", group: "observed", tone: "blue" },
 };

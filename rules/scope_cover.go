@@ -11,9 +11,10 @@ import (
 // and a glob can match it only with a wildcard.
 const unnamed = "\xff"
 
-// eachCovering calls found for the exemptions that apply to every command that
-// narrow matches. It may miss one where either glob has a ? or a class.
-func (x *exemptionIndex) eachCovering(narrow *exemption, now time.Time, found func(*exemption)) {
+// eachCovering calls found for the entries that apply to every command that
+// entry matches. It may miss one where either glob has a ? or a class.
+func (x *scopeIndex[T]) eachCovering(entry T, now time.Time, found func(T)) {
+	narrow, commands := entry.scope()
 	key, name := exampleOf(narrow.Key), exampleOf(narrow.ClientName)
 	u := keyAccess{key: []byte(key), hasKey: narrow.Key != "", db: -1, now: now, client: &Client{User: unnamed, Name: name, Addr: narrow.CIDR.Addr()}}
 	if narrow.User != "" {
@@ -22,15 +23,16 @@ func (x *exemptionIndex) eachCovering(narrow *exemption, now time.Time, found fu
 	if narrow.DB != nil {
 		u.db = *narrow.DB
 	}
-	u.spec = &command.Spec{ID: command.MaxID} // one that no exemption names
-	if narrow.commands != nil {
-		u.spec = narrow.commands[0]
+	u.spec = &command.Spec{ID: command.MaxID} // one that no entry names
+	if commands != nil {
+		u.spec = commands[0]
 	}
-	// Any exemption that covers narrow must match this example of it, so those are the candidates.
-	x.match(&u, func(e *exemption) {
+	// Any entry that covers narrow must match this example of it, so those are the candidates.
+	x.match(&u, func(candidate T) {
+		e, covered := candidate.scope()
 		if globCovers(e.Key, narrow.Key) && globCovers(e.ClientName, narrow.ClientName) &&
-			e.CIDR.Bits() <= narrow.CIDR.Bits() && (e.commands == nil || len(e.commands) >= len(narrow.commands)) {
-			found(e)
+			e.CIDR.Bits() <= narrow.CIDR.Bits() && (covered == nil || len(covered) >= len(commands)) {
+			found(candidate)
 		}
 	})
 }

@@ -3,12 +3,23 @@ package rules
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/redis/command"
 )
 
-// exemptionIndex finds the exemptions that match a use without trying the others.
+// scoped is an exemption or a throttle.
+type scoped[T any] interface {
+	// scope returns what it matches, with the rows that its Command stands for.
+	scope() (*config.Scope, []*command.Spec)
+	// supersedes reports whether it makes another with the same scope needless.
+	supersedes(other T) bool
+}
+
+// scopeIndex finds the exemptions or throttles that match a use without trying the others.
 // The key and the client's name are each matched against all globs at once. What
 // is left to compare is then exact, and is looked up in one map.
-type exemptionIndex struct {
+type scopeIndex[T scoped[T]] struct {
 	count       int
 	keys, names globSet
 	users       numbering[string]
@@ -16,12 +27,12 @@ type exemptionIndex struct {
 	dbs         numbering[int]
 	// fieldSets lists, for each glob of keys, which other fields are given along with it.
 	fieldSets [][]fieldSet
-	byScope   map[scope][]*exemption
+	byScope   map[scopeID][]T
 }
 
-// scope is what an exemption matches, in numbers, which are quick to hash. A
-// field that the exemption leaves out is 0.
-type scope struct {
+// scopeID is a scope in numbers, which are quick to hash. A
+// field that the scope leaves out is 0.
+type scopeID struct {
 	key, name                  globID
 	user, network, db, command int32
 }
@@ -45,13 +56,14 @@ func (n *numbering[T]) add(value T) int32 {
 	return (*n)[value]
 }
 
-func (x *exemptionIndex) add(e *exemption) {
+func (x *scopeIndex[T]) add(entry T) {
+	e, commands := entry.scope()
 	x.count++
 	if x.count == 1 {
-		x.byScope, x.fieldSets = map[scope][]*exemption{}, make([][]fieldSet, 1)
+		x.byScope, x.fieldSets = map[scopeID][]T{}, make([][]fieldSet, 1)
 	}
-	s := scope{key: x.keys.add(e.Key), name: x.names.add(e.ClientName)}
-	given := fieldSet{name: s.name != noGlob, user: e.User != "", db: e.DB != nil, command: e.commands != nil, networkBits: e.CIDR.Bits()}
+	s := scopeID{key: x.keys.add(e.Key), name: x.names.add(e.ClientName)}
+	given := fieldSet{name: s.name != noGlob, user: e.User != "", db: e.DB != nil, command: commands != nil, networkBits: e.CIDR.Bits()}
 	if given.user {
 		s.user = x.users.add(e.User)
 	}
@@ -68,25 +80,25 @@ func (x *exemptionIndex) add(e *exemption) {
 		x.fieldSets[s.key] = append(x.fieldSets[s.key], given)
 	}
 	if !given.command {
-		x.insert(s, e)
+		x.insert(s, entry)
 	}
-	for _, spec := range e.commands {
+	for _, spec := range commands {
 		s.command = int32(spec.ID) + 1
-		x.insert(s, e)
+		x.insert(s, entry)
 	}
 }
 
-// insert adds an exemption under a scope. Of those with the same scope, it keeps only the ones
+// insert adds an entry under a scope. Of those with the same scope, it keeps only the ones
 // that no other makes needless.
-func (x *exemptionIndex) insert(s scope, e *exemption) {
+func (x *scopeIndex[T]) insert(s scopeID, e T) {
 	same := x.byScope[s]
-	if !slices.ContainsFunc(same, func(other *exemption) bool { return other.allowsAllOf(e) }) {
-		x.byScope[s] = append(slices.DeleteFunc(same, e.allowsAllOf), e)
+	if !slices.ContainsFunc(same, func(other T) bool { return other.supersedes(e) }) {
+		x.byScope[s] = append(slices.DeleteFunc(same, e.supersedes), e)
 	}
 }
 
-// match calls found for each exemption that applies to u.
-func (x *exemptionIndex) match(u *keyAccess, found func(*exemption)) {
+// match calls found for each entry that applies to u.
+func (x *scopeIndex[T]) match(u *keyAccess, found func(T)) {
 	if x.count == 0 {
 		return
 	}
@@ -97,13 +109,13 @@ func (x *exemptionIndex) match(u *keyAccess, found func(*exemption)) {
 }
 
 // matchClient goes on from a glob that the key has matched.
-func (x *exemptionIndex) matchClient(key globID, u *keyAccess, found func(*exemption)) {
+func (x *scopeIndex[T]) matchClient(key globID, u *keyAccess, found func(T)) {
 	for _, given := range x.fieldSets[key] {
-		s := scope{key: key}
+		s := scopeID{key: key}
 		lookUp := func(name globID) {
 			s.name = name
 			for _, e := range x.byScope[s] {
-				if !e.hasEnded(u.now) {
+				if matched, _ := e.scope(); !matched.HasEnded(u.now) {
 					found(e)
 				}
 			}
@@ -117,8 +129,8 @@ func (x *exemptionIndex) matchClient(key globID, u *keyAccess, found func(*exemp
 	}
 }
 
-// fill sets the given fields of s from u, and reports whether each has a value that some exemption names.
-func (x *exemptionIndex) fill(s *scope, given fieldSet, u *keyAccess) bool {
+// fill sets the given fields of s from u, and reports whether each has a value that some entry names.
+func (x *scopeIndex[T]) fill(s *scopeID, given fieldSet, u *keyAccess) bool {
 	if given.user {
 		s.user = x.users[u.client.user()]
 	}
@@ -133,4 +145,9 @@ func (x *exemptionIndex) fill(s *scope, given fieldSet, u *keyAccess) bool {
 		s.network = x.networks[network]
 	}
 	return given.user == (s.user != 0) && given.db == (s.db != 0) && (given.networkBits >= 0) == (s.network != 0)
+}
+
+// mayMatchKey is false if no entry applies to a use of key, whoever the client is.
+func (x *scopeIndex[T]) mayMatchKey(key []byte) bool {
+	return x.count > 0 && (len(x.fieldSets[noGlob]) > 0 || x.keys.mayMatch(key))
 }
