@@ -81,8 +81,9 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 	if specs == nil {
 		specs = command.All()
 	}
-	hasKey := func(spec *command.Spec) bool { // or a pattern, which stands for one in every rule but denied
-		return spec.TakesKeys() || r != p.denied && spec.Flags.Has(command.Read) && spec.Cost != nil
+	hasKey := hasKeyOrPattern
+	if r == p.denied { // the one rule in which a pattern does not stand for a key
+		hasKey = (*command.Spec).TakesKeys
 	}
 	specs = slices.DeleteFunc(slices.Clone(specs), func(spec *command.Spec) bool { return !p.appliesTo(r, spec) })
 	switch {
@@ -94,6 +95,10 @@ func (p *Policy) commandsReached(r *rule, e *exemption) (specs []*command.Spec, 
 		return nil, fmt.Sprintf("it names a key, and rule %s would apply it only to commands that take none", r.name)
 	}
 	return specs, ""
+}
+
+func hasKeyOrPattern(spec *command.Spec) bool {
+	return spec.TakesKeys() || spec.Flags.Has(command.Read) && spec.Cost != nil
 }
 
 // appliesTo reports whether r consults its exemptions about the command.

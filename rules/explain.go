@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/respguard/respguard/internal/config"
@@ -49,7 +50,7 @@ func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Ex
 	e := Explanation{Command: spec.Name}
 	switch {
 	case spec.Role == command.RoleUnknown:
-		e.because("respguard does not know this command, so no rule applies")
+		e.because("respguard does not know this command, so no rule on its cost applies")
 	case !spec.Accepts(len(args)):
 		e.because("it has the wrong number of arguments, which Redis will report")
 	case spec.Flags.Has(command.Script):
@@ -79,15 +80,48 @@ func (j *Judge) Explain(args [][]byte, c *Client, now time.Time, send Sender) Ex
 		e.because("it names %d keys, members or elements", count)
 		e.describeRule(r, r.allowAll(&keyAccess{spec: spec, client: c, db: c.DB, now: now}, args, j.keysOf(spec, args)))
 	}
+	canWait := e.explainThrottles(p, spec, args, c, now)
 	if len(e.Reasons) == 0 {
 		e.because("no rule that is on judges %s before it runs", spec.Name)
 	}
 	e.Outcome = outcomeText(&e.Verdict)
+	switch {
+	case canWait && p.observe:
+		e.because("above that rate it is logged in observe mode; otherwise it would wait its turn")
+	case canWait:
+		e.Outcome = "held until its turn, and then " + e.Outcome
+		e.because("it is refused if that takes longer than timeouts.hold")
+	}
 	return e
 }
 
 func (e *Explanation) because(format string, args ...any) {
 	e.Reasons = append(e.Reasons, fmt.Sprintf(format, args...))
+}
+
+// explainThrottles adds the throttles that a command matches. They come before every other rule, so
+// the refusal of one replaces the verdict.
+func (e *Explanation) explainThrottles(p *Policy, spec *command.Spec, args [][]byte, c *Client, now time.Time) (canWait bool) {
+	if !spec.Accepts(len(args)) {
+		return false
+	}
+	var matcher Matcher
+	matched := slices.Clone(matcher.Match(p.throttles, spec, args, c, now))
+	unlifted := *p.throttles
+	unlifted.rule.exemptions = scopeIndex[*exemption]{}
+	for _, m := range matcher.Match(&unlifted, spec, args, c, now) {
+		if !slices.ContainsFunc(matched, func(other Throttled) bool { return other.Throttle == m.Throttle }) {
+			by := p.throttles.rule.allow(&keyAccess{spec: spec, key: m.Key, hasKey: m.Key != nil, client: c, db: c.DB, now: now}).by
+			e.because("exemption %d lifts throttle %d: %s", by.position, m.Position, by.Reason)
+			continue
+		}
+		e.because("throttle %d allows %v, for all that it matches together: %s", m.Position, m.Throttle, m.Reason)
+		if m.Rate == 0 {
+			e.Verdict = *m.Refusal(spec.Name)
+			e.Verdict.Observe = p.observe
+		}
+	}
+	return len(matched) > 0 && e.Verdict.Rule != p.throttles.rule.name
 }
 
 func (j *Judge) explainScript(e *Explanation, spec *command.Spec, args [][]byte) {

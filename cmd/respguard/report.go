@@ -20,6 +20,7 @@ type reportFlags struct {
 	limit      int
 	failOn     []string
 	exemptions bool
+	throttles  bool
 	token      string
 }
 
@@ -35,15 +36,17 @@ It exits with 3 if --fail-on is met, and with 1 if any proxy could not be read.`
 		Example: `  respguard report
   respguard report proxy-a:9380 proxy-b:9380 --by pattern
   respguard report --fail-on would_block   # gate a staging pipeline
-  respguard report --exemptions            # YAML that lets today's traffic through`,
+  respguard report --exemptions            # YAML that lets today's traffic through
+  respguard report --throttles             # YAML that slows the heaviest keys and clients`,
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	flags.Var(&f.format, "format", "table, json or csv")
 	flags.StringVar(&f.by, "by", "key", "a row for each key or pattern")
 	flags.IntVar(&f.limit, "limit", 50, "rows of the table; 0 for all")
-	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite or observed; or this rule, such as slow")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if any hit has this `action`: blocked, would_block, rewritten, would_rewrite, delayed, would_delay or observed; or this rule, such as slow")
 	flags.BoolVar(&f.exemptions, "exemptions", false, "print the exemptions that would let through what the policy in force would refuse")
+	flags.BoolVar(&f.throttles, "throttles", false, "print a throttle for each of the heaviest keys and clients")
 	flags.StringVar(&f.token, "token", "", "the proxies' admin token (default $RESPGUARD_ADMIN_TOKEN)")
 	return cmd
 }
@@ -76,6 +79,8 @@ func (f *reportFlags) check(cmd *cobra.Command) (failOn []report.Condition, err 
 		return nil, errors.New("--limit cannot be negative")
 	case f.exemptions && cmd.Flags().Changed("format"):
 		return nil, errors.New("--exemptions prints YAML: leave out --format")
+	case f.throttles && (f.exemptions || cmd.Flags().Changed("format")):
+		return nil, errors.New("--throttles prints YAML of its own: leave out --format and --exemptions")
 	case len(f.failOn) == 0 && cmd.Flags().Changed("fail-on"):
 		return nil, errors.New("--fail-on is empty: name an action, such as would_block")
 	}
@@ -108,6 +113,9 @@ func (f *reportFlags) fetchAndPrint(cmd *cobra.Command, addresses []string) (*re
 
 func (f *reportFlags) print(cmd *cobra.Command, merged *report.Report) error {
 	out, view := cmd.OutOrStdout(), report.View{ByPattern: f.by == "pattern", Limit: f.limit}
+	if f.throttles {
+		return merged.WriteThrottles(out)
+	}
 	switch f.format {
 	case listing.FormatJSON:
 		return listing.WriteJSON(out, merged)

@@ -69,7 +69,7 @@ func TestDashboard(t *testing.T) {
 	b.prefer("light")
 	for name, test := range map[string]func(*testing.T, *browser){
 		"empty, then live": testEmptyThenLive, "busy": testBusy, "hostile names": testHostileNames, "trouble": testTrouble,
-		"lazyfree": testLazyfreeNotice, "policy": testPolicyPanel,
+		"lazyfree": testLazyfreeNotice, "policy": testPolicyPanel, "throttles": testThrottles,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, b) })
 	}
@@ -190,4 +190,21 @@ func testPolicyPanel(t *testing.T, b *browser) {
 	s.cfg.Store(cfg)
 	b.open(t, s.listen(t), "")
 	b.shows("#policy", "big_write over 500 elements or 16 MiB gradual", "slow over 35 ms block")
+}
+
+func testThrottles(t *testing.T, b *browser) {
+	s, cfg := busyScene(), config.Default()
+	cfg.Throttles = []config.Throttle{{Key: "feed:*", PerSecond: new(0.5), Reason: "a bug"}, {User: "batch", BytesPerSecond: new(20 * config.MiB)}}
+	s.cfg.Store(cfg)
+	s.hit(2, hits.Hit{Action: hits.Delayed, Rule: "throttle", Subject: rules.AnyKey, Command: "GET", Duration: time.Second}, "feed:1", "web")
+	b.open(t, s.listen(t), "")
+	b.shows("#policy", "key feed:* a bug 0.5/s", "user batch 20 MiB/s")
+	b.shows("#keys", "GET feed:1", "2 delayed")
+	b.shows("#drafts", "banner hot key", "catalog big key", "storefront client")
+	b.click("#drafts [data-draft]:last-child")
+	b.click("#drafts [data-copy]")
+	b.shows("#drafts pre", `throttles: - client_name: "storefront" bytes_per_second: `)
+	b.is(`getSelection().toString().startsWith("throttles:")`, "true")
+	b.is(`/NaN|undefined|Infinity|null|false|ran 1,000/.test(document.body.innerText)`, "false")
+	b.screenshot("throttles")
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/respguard/respguard/internal/insight/draft"
+	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/insight/metrics"
 )
 
@@ -19,7 +21,7 @@ func routes(o Options, access gate) http.Handler {
 	started := time.Now()
 	private := http.NewServeMux()
 	private.Handle("/{$}", dashboard())
-	private.Handle("/api/v1/keys", serveJSON(o.Hits.Snapshot))
+	private.Handle("/api/v1/keys", serveJSON(func() keys { return describeKeys(o.Hits.Snapshot()) }))
 	private.Handle("/api/v1/stats", serveJSON(func() *stats { return readStats(o, started) }))
 	private.Handle("/api/v1/policy", serveJSON(func() *Policy { return DescribePolicy(o.Config(), time.Now()) }))
 	if o.Pprof {
@@ -49,6 +51,14 @@ func routes(o Options, access gate) http.Handler {
 	})
 	return access.everyRequest(public)
 }
+
+// keys is what /api/v1/keys gives.
+type keys struct {
+	*hits.Snapshot
+	ThrottleDrafts []draft.Throttle `json:"throttle_drafts"`
+}
+
+func describeKeys(s *hits.Snapshot) keys { return keys{s, draft.Throttles(s)} }
 
 func serveJSON[T any](read func() T) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {

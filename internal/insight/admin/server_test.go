@@ -165,6 +165,7 @@ func TestNoSecretIsServed(t *testing.T) {
 	cfg.Upstream = address.Address{Network: "tcp", Addr: "redis.internal:6379", Username: "proxy", Password: "hunter2"}
 	cfg.AdminToken, cfg.Sentinel.Password, cfg.RedactKeys = "hunter2", "hunter2", true
 	cfg.Exemptions = []config.Exemption{{Key: "inbox:hunter2@example.com", Reason: "migration"}}
+	cfg.Throttles = []config.Throttle{{Key: "inbox:hunter2@example.com", PerSecond: new(1.0)}}
 	s.cfg.Store(cfg)
 	for _, path := range []string{"/", "/api/v1/stats", "/api/v1/policy", "/metrics"} {
 		if w := s.ask(true, "GET "+path, "localhost", ""); w.Code != http.StatusOK || strings.Contains(w.Body.String(), "hunter2") {

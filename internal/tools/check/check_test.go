@@ -207,6 +207,8 @@ exemptions:
 	now := time.Now()
 	expect(t, at(now), "is valid", "--mode beats it", "exemption 1 (long", "!\x1b", "ok tls", "0 failures, 3 warnings",
 		"exemption 2 (low) changes nothing: rule big_read already allows 10000 elements and 16MiB")
+	cfg.Throttles = []config.Throttle{{Key: "feed:*", PerSecond: new(0.5), Reason: "a bug"}, {User: "batch", PerSecond: new(1.0), Until: now, Reason: "over"}}
+	expect(t, at(now), "2 throttles", "throttle 1 (a bug) allows 0.5 commands a second", "throttle 2 (over) ended at", "!(over) allows")
 	cfg.Listen[0].Network = "unix"
 	expect(t, at(now), "exemption 3 (office) changes nothing: it names a network")
 	expect(t, at(now.AddDate(1, 0, -1)), "warn tls")

@@ -34,6 +34,7 @@ func (r *Report) Config(cfg *config.Config, source *config.Source, now time.Time
 	r.policy(cfg)
 	if policy != nil {
 		r.exemptions(cfg, policy, now)
+		r.throttles(cfg, policy, now)
 	}
 	r.certificates(cfg, now)
 }
@@ -44,7 +45,7 @@ func (r *Report) policy(cfg *config.Config) {
 	if len(set.Denied.Commands) > 0 {
 		denied = fmt.Sprintf("%s %s", set.Denied.Action, strings.Join(set.Denied.Commands, ", "))
 	}
-	r.add(OK, "policy", "mode %s, %s", cfg.Mode, listing.Count(int64(len(cfg.Exemptions)), "exemption"))
+	r.add(OK, "policy", "mode %s, %s, %s", cfg.Mode, listing.Count(int64(len(cfg.Exemptions)), "exemption"), listing.Count(int64(len(cfg.Throttles)), "throttle"))
 	sized := func(name string, rule config.Rule) {
 		r.add(OK, "policy", "%s: %s above %s or %v", name, rule.Action, listing.Count(rule.MaxElements, "element"), rule.MaxBytes)
 	}
@@ -56,18 +57,37 @@ func (r *Report) policy(cfg *config.Config) {
 }
 
 func (r *Report) exemptions(cfg *config.Config, policy *rules.Policy, now time.Time) {
-	warn := func(position int, why, fix string) {
-		r.add(Warn, "policy", "exemption %d (%s) %s", position, cfg.Exemptions[position-1].Reason, why).Fix = fix
-	}
-	for _, e := range policy.IneffectiveExemptions(now) {
-		warn(e.Position, e.Why, e.Fix)
-	}
-	hasTCP := slices.ContainsFunc(cfg.Listen, func(a address.Address) bool { return a.Network != "unix" })
+	ineffective := policy.IneffectiveExemptions(now)
 	for i, e := range cfg.Exemptions {
-		if e.CIDR.IsValid() && !hasTCP {
-			warn(i+1, "changes nothing: it names a network, and the proxy listens only on Unix sockets", "match on user or client_name")
-		}
+		ineffective = appendIfUnreachable(ineffective, cfg, i+1, &e.Scope)
 	}
+	for _, e := range ineffective {
+		r.add(Warn, "policy", "exemption %d (%s) %s", e.Position, cfg.Exemptions[e.Position-1].Reason, e.Why).Fix = e.Fix
+	}
+}
+
+func (r *Report) throttles(cfg *config.Config, policy *rules.Policy, now time.Time) {
+	const maxListed = 20
+	ineffective, all := policy.IneffectiveThrottles(now), policy.Throttles().All()
+	for i, t := range all {
+		if i < maxListed && !t.HasEnded(now) {
+			r.add(OK, "policy", "throttle %d (%s) allows %v", t.Position, t.Reason, t)
+		}
+		ineffective = appendIfUnreachable(ineffective, cfg, t.Position, &t.Scope)
+	}
+	for _, t := range ineffective {
+		r.add(Warn, "policy", "throttle %d (%s) %s", t.Position, all[t.Position-1].Reason, t.Why).Fix = t.Fix
+	}
+}
+
+// appendIfUnreachable adds an exemption or a throttle that no client of the proxy's listeners can match.
+func appendIfUnreachable(list []rules.Ineffective, cfg *config.Config, position int, s *config.Scope) []rules.Ineffective {
+	if !s.CIDR.IsValid() || slices.ContainsFunc(cfg.Listen, func(a address.Address) bool { return a.Network != "unix" }) {
+		return list
+	}
+	return append(list, rules.Ineffective{
+		Position: position, Why: "changes nothing: it names a network, and the proxy listens only on Unix sockets", Fix: "match on user or client_name",
+	})
 }
 
 func (r *Report) certificates(cfg *config.Config, now time.Time) {

@@ -101,3 +101,18 @@ func TestExplainOnClusterAsksTheKeysOwner(t *testing.T) {
 	expect(t, explain(t, cfg, "HGETALL foo", check.Asker{}), "would be refused", "10001")
 	expect(t, explain(t, cfg, "DEL bar foo", check.Asker{}), "would be sent as UNLINK")
 }
+
+func TestExplainKnowsThrottles(t *testing.T) {
+	t.Parallel()
+	cfg := configFor(redistest.Start(t))
+	cfg.Throttles = []config.Throttle{
+		{Key: "feed:*", BytesPerSecond: new(20 * config.MiB), Reason: "a bug"}, {ClientName: "export", PerSecond: new(0.0), Reason: "not today"},
+	}
+	cfg.Exemptions = []config.Exemption{{Rule: config.RuleThrottle, Key: "feed:mine", Reason: "mine"}}
+	expect(t, explain(t, cfg, "GET feed:1", check.Asker{}), "would be held until its turn, and then passed", "throttle 1 allows 20MiB of replies a second", "a bug")
+	expect(t, explain(t, cfg, "GET feed:mine", check.Asker{}), "would be passed", "exemption 1 lifts throttle 1")
+	expect(t, explain(t, cfg, "KEYS *", check.Asker{Name: "export"}), "would be refused: BIGKEY KEYS is stopped", "not today")
+	expect(t, explain(t, cfg, "PING", check.Asker{Name: "export"}), "would be passed", "!throttle")
+	cfg.Mode = config.Observe
+	expect(t, explain(t, cfg, "SET k v", check.Asker{Name: "export"}), "passed and logged in observe mode")
+}

@@ -54,7 +54,7 @@ func TestReportsAsPeopleSaveThem(t *testing.T) {
 		"jq list":     "[" + first + "," + second + "]",
 		"jq series":   first + "\n" + second + "\n",
 		"proxy JSON":  `{"keys":[` + first + `,{"key":"*","kind":"glob"},{"key":"x","kind":"command"},` + second + `]}`,
-		"proxy CSV": "rule,command,key,db,type\nbig_read,HGETALL,café:1,0,hash\nkeys,KEYS,x,0,\ndenied,SORT,x,0,list\n" +
+		"proxy CSV": "rule,command,key,db,type\nbig_read,HGETALL,café:1,0,hash\nkeys,KEYS,x,0,\ndenied,SORT,x,0,list\nthrottle,GET,x,0,\n" +
 			"big_read,FCALL,x,0,\nbig_del,DEL,\"a,b\",3,set\n",
 	} {
 		if got, err := ReadReport(strings.NewReader(file), 7); err != nil || !slices.Equal(got, want) {

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/insight/draft"
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/tools/listing"
@@ -64,7 +64,6 @@ func (r *Refusals) WriteExemptions(w io.Writer) error {
 }
 
 func (s scope) write(out *bytes.Buffer, reason string) {
-	// For valid UTF-8, Go's quoting is also YAML's.
 	fmt.Fprintf(out, "  - rule: %q\n    command: %q\n", s.rule, s.command)
 	if s.key != "" {
 		fmt.Fprintf(out, "    key: %q\n", s.key)
@@ -72,7 +71,7 @@ func (s scope) write(out *bytes.Buffer, reason string) {
 	if s.user != "" {
 		fmt.Fprintf(out, "    user: %q\n", s.user)
 	}
-	fmt.Fprintf(out, "    db: %d\n    reason: %q\n", s.db, storable(reason))
+	fmt.Fprintf(out, "    db: %d\n    reason: %q\n", s.db, draft.Storable(reason))
 }
 
 // keyGlob is globOf as a config file can hold it, or "" where no key can be matched.
@@ -82,20 +81,8 @@ func keyGlob(e *hits.Entry, use *hits.Use) string {
 	if !oneKey && e.Kind != hits.KindGlob && use.Rule != config.RuleSlow { // that rule matches only the name in its hit
 		return ""
 	}
-	glob := globOf(e, use)
-	if glob != "" && strings.TrimSpace(glob) == "" {
-		glob = `\` + glob // a blank setting is an error
-	}
-	return storable(glob)
+	return draft.StorableGlob(globOf(e, use))
 }
-
-// storable puts * for what a config file cannot hold: invalid UTF-8, and the
-// character that stands in for it.
-func storable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "*"), string(utf8.RuneError), "*")
-}
-
-var escapeGlob = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`).Replace
 
 // usersOf returns the users behind a use, or "" for anyone if that is not certain.
 func usersOf(use *hits.Use) []string {
@@ -103,9 +90,7 @@ func usersOf(use *hits.Use) []string {
 	for _, sender := range use.Clients {
 		users = append(users, cmp.Or(keyname.Parse(sender.User), "default"))
 	}
-	inexact := func(user string) bool {
-		return len(user) >= hits.MaxNameBytes || storable(user) != user || strings.TrimSpace(user) == ""
-	}
+	inexact := func(user string) bool { return !draft.IsExactUser(user) }
 	if len(users) == 0 || unlistedHits(use) > 0 || slices.ContainsFunc(users, inexact) {
 		return []string{""}
 	}

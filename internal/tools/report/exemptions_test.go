@@ -26,26 +26,33 @@ type printedPolicy struct {
 
 func loadExemptions(t rapid.TB, dir string, r *Refusals) printedPolicy {
 	t.Helper()
+	var text bytes.Buffer
+	if err := r.WriteExemptions(&text); err != nil {
+		t.Fatal(err)
+	}
+	return printedPolicy{text.String(), rules.NewGuard(loadPolicy(t, dir, text.Bytes())).NewJudge()}
+}
+
+func loadPolicy(t rapid.TB, dir string, text []byte) *rules.Policy {
+	t.Helper()
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	var text bytes.Buffer
-	check(r.WriteExemptions(&text))
-	path := filepath.Join(dir, "exemptions.yml")
-	check(os.WriteFile(path, text.Bytes(), 0o600))
+	path := filepath.Join(dir, "printed.yml")
+	check(os.WriteFile(path, text, 0o600))
 	flags := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	config.AddFlags(flags)
 	check(flags.Set("config", path))
 	cfg, err := config.NewSource(flags).Load()
 	if err != nil {
-		t.Fatalf("%v in:\n%s", err, &text)
+		t.Fatalf("%v in:\n%s", err, text)
 	}
 	policy, err := rules.Compile(cfg)
 	check(err)
-	return printedPolicy{text.String(), rules.NewGuard(policy).NewJudge()}
+	return policy
 }
 
 // exempts reports whether a command passes without a probe.
@@ -90,19 +97,22 @@ func TestAnIncompleteListIsAnError(t *testing.T) {
 	}
 }
 
-func TestExemptionsLoadAndMatchWhateverTheNames(t *testing.T) {
-	pieces := rapid.OneOf(rapid.StringN(0, 3, -1), rapid.SampledFrom([]string{
+var (
+	awkwardPieces = rapid.OneOf(rapid.StringN(0, 3, -1), rapid.SampledFrom([]string{
 		":", "42", "cart", "*", "?", "[", "]", `\`, `\x41`, `"`, "'", " ", "\n", "\t", "\x00", "\xff", "\xc3", "é", "\u2028", "\u0085", "\ufeff", "#", "${HOME}",
 		"{", "}", "a@b.c", strings.Repeat("long.", 150),
 	}))
-	names := rapid.Map(rapid.SliceOfN(pieces, 0, 5), func(parts []string) string { return strings.Join(parts, "") })
+	awkwardNames = rapid.Map(rapid.SliceOfN(awkwardPieces, 0, 5), func(parts []string) string { return strings.Join(parts, "") })
+)
+
+func TestExemptionsLoadAndMatchWhateverTheNames(t *testing.T) {
 	dir := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		cfg := config.Default()
 		cfg.RedactKeys = rapid.Bool().Draw(t, "redacted")
 		var all []hits.Hit
 		for range rapid.IntRange(1, 12).Draw(t, "hits") {
-			hit := refusal(names.Draw(t, "key"), names.Draw(t, "client"), names.Draw(t, "user"))
+			hit := refusal(awkwardNames.Draw(t, "key"), awkwardNames.Draw(t, "client"), awkwardNames.Draw(t, "user"))
 			hit.DB = rapid.IntRange(0, 1).Draw(t, "db")
 			if rapid.Bool().Draw(t, "KEYS") {
 				hit.Rule, hit.Command, hit.Subject = "keys", "KEYS", rules.Pattern

@@ -1,5 +1,5 @@
 // Package report reads the hits of running proxies and prints them as
-// tables, or as the exemptions that would let them through.
+// tables, as the exemptions that would let them through, or as throttles.
 package report
 
 import (
@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/respguard/respguard/internal/insight/admin"
+	"github.com/respguard/respguard/internal/insight/draft"
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/rules"
@@ -33,6 +34,8 @@ const (
 type Report struct {
 	Proxies []string `json:"proxies"` // those that answered, each once
 	*hits.Snapshot
+
+	throttles []draft.Throttle
 }
 
 // proxy is what was read from one admin server.
@@ -68,6 +71,7 @@ func sum(proxies []*proxy) *Report {
 	for _, p := range proxies {
 		snapshots, r.Proxies = append(snapshots, p.hits), append(r.Proxies, p.address)
 	}
+	r.throttles = draft.Throttles(snapshots...)
 	r.Snapshot = hits.Merge(snapshots...)
 	return r
 }

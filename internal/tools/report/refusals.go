@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/respguard/respguard/internal/config"
+	"github.com/respguard/respguard/internal/insight/draft"
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/keyname"
@@ -132,7 +133,7 @@ func (p *proxy) refusesSender(past rules.Past, sender *hits.Sender) bool {
 		past.Scope.User = cmp.Or(user, "default")
 	}
 	name := keyname.Parse(sender.Name)
-	past.Scope.ClientName = escapeGlob(name)
+	past.Scope.ClientName = draft.EscapeGlob(name)
 	if len(name) >= hits.MaxNameBytes {
 		past.Scope.ClientName += "*"
 	}
@@ -172,7 +173,7 @@ func takesOneKey(name string) bool {
 // globOf returns a glob for every key of a pattern that a use touched: the key itself if there was only one.
 func globOf(e *hits.Entry, use *hits.Use) string {
 	if use.OnlyKey != nil {
-		return escapeGlob(keyname.Parse(*use.OnlyKey))
+		return draft.EscapeGlob(keyname.Parse(*use.OnlyKey))
 	}
 	return keyname.Parse(e.Pattern)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/respguard/respguard/internal/config"
 	"github.com/respguard/respguard/internal/insight/hits"
 	"github.com/respguard/respguard/internal/redis/keyname"
 	"github.com/respguard/respguard/internal/tools/listing"
@@ -94,8 +95,11 @@ func (x row) subjectCells() []any {
 	}
 }
 
+// isSlow is false for the duration of a wait for a throttle.
+func (x row) isSlow() bool { return x.use.DurationMillis > 0 && x.use.Rule != config.RuleThrottle }
+
 func (x row) slowest() any {
-	if x.use.DurationMillis == 0 {
+	if !x.isSlow() {
 		return nil
 	}
 	return fmt.Sprintf("%.0f ms", x.use.DurationMillis)
@@ -152,7 +156,7 @@ func textTable(rows []row, view View) listing.Table {
 		name = "pattern"
 	}
 	table := listing.Table{Columns: []string{"action", "rule", "command", name, "db", "type", "elements", "size", "hits", "client", "user", "from"}}
-	anySlow := slices.ContainsFunc(rows, func(x row) bool { return x.use.DurationMillis > 0 })
+	anySlow := slices.ContainsFunc(rows, row.isSlow)
 	if anySlow {
 		table.Columns = append(table.Columns, "slowest")
 	}

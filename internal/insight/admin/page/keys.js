@@ -10,6 +10,8 @@ const senderName = (s) => s.name || s.addresses[0]?.host || "unknown";
 const secondsSince = (time) => (Date.parse(state.hits.time) - Date.parse(time)) / 1000;
 const growthRate = ({ growth }) => (growth ? (60 * (growth.elements || growth.bytes)) / growth.seconds : 0);
 const ranFor = (ms) => `ran ${whole(Math.round(ms))} ms`;
+const isWait = (use) => use.rule === "throttle";
+const duration = (use) => (isWait(use) ? `up to ${whole(Math.ceil(use.duration_ms))} ms` : ranFor(use.duration_ms));
 const dash = () => h("span.muted", "–");
 
 // Each column has a value to sort by, which may be a list, and a cell.
@@ -37,7 +39,7 @@ function typeCell(e) {
 }
 
 function sizeCell(e) {
-  const slowest = Math.max(...e.commands.map((use) => use.duration_ms ?? 0));
+  const slowest = Math.max(...e.commands.map((use) => (isWait(use) ? 0 : use.duration_ms ?? 0)));
   const [first, second] = [e.bytes > 0 && size(e.bytes), e.elements > 0 && `${tally(e.elements)} elements`, slowest > 0 && ranFor(slowest)].filter(Boolean);
   return [first ?? dash(), second && h("small", second)];
 }
@@ -72,7 +74,7 @@ function details(e) {
     `${size(e.bytes_served)} served`, `first hit ${period(secondsSince(e.first_seen))} ago`, `last ${period(secondsSince(e.last_seen))} ago`,
   ];
   const rows = e.commands.flatMap((use) => {
-    const notes = [use.rule, use.duration_ms && ranFor(use.duration_ms), use.script_key && `on ${use.script_key}`].filter(Boolean);
+    const notes = [use.rule, use.duration_ms && duration(use), use.script_key && `on ${use.script_key}`].filter(Boolean);
     const what = () => [[h("code", use.command), h("small", h("bdi", notes.join(", ")))], pill(ACTIONS[use.action].tone, ACTIONS[use.action].label)];
     const unlisted = use.hits - sum(use.clients, (s) => s.hits);
     return [

@@ -48,6 +48,7 @@ poll(2, async () => {
   showKeys();
   showClients();
   showSamples();
+  showDrafts();
   showPolicy();
   if (state.stats) showTiles();
 });
@@ -60,6 +61,7 @@ poll(10, async () => {
 }, () => {});
 
 $("#big-keys").addEventListener("click", onKeysClick);
+$("#drafts").addEventListener("click", onDraftsClick);
 $("#search").addEventListener("input", (event) => {
   Object.assign(listing, { search: event.target.value, rows: PAGE_ROWS });
   showKeys();

@@ -59,16 +59,46 @@ function showPolicy() {
   const limits = (r) => [r.max_elements > 0 && `${whole(r.max_elements)} elements`, r.max_bytes > 0 && size(r.max_bytes), r.max_time_ms > 0 && `${r.max_time_ms} ms`].filter(Boolean).join(" or ");
   const tones = { block: "red", log: "blue", off: "grey" };
   const scope = (e) => ["command", "key", "user", "client_name", "cidr", "db"].filter((name) => name in e).map((name) => `${name} ${e[name]}`).join(", ");
+  const until = (e) => e.until && (e.expired ? h("small.toned.red", "expired") : h("small", `until ${e.until.slice(0, 16).replace("T", " ")}`));
+  const subject = (e) => [keyName(scope(e) || "everything"), h("small", h("bdi", e.reason))];
+  const rate = (t) => (t.bytes_per_second ? `${size(t.bytes_per_second)}/s` : t.per_second ? `${t.per_second}/s` : "refused");
   show($("#policy"), heading("Policy in force", `${policy.mode} mode`),
     facts([
       ["A big key is over", `${size(policy.big_string_bytes)} or ${whole(policy.big_elements)} elements`],
       ...policy.rules.map((r) => [h("code", r.name), [h("span.muted", r.commands?.join(", ") ?? (limits(r) && `over ${limits(r)}`)), " ", pill(tones[r.action] ?? "amber", r.action)]]),
     ]),
+    policy.throttles.length > 0 && [h("h3", "Throttles"), facts(policy.throttles.map((t) => [subject(t), [pill(t.expired ? "grey" : "amber", rate(t)), until(t)]]))],
     policy.exemptions.length > 0 && [h("h3", "Exemptions"), facts(policy.exemptions.map((e) => [
-      [keyName(scope(e) || "everything"), h("small", h("bdi", e.reason))],
-      [h("code", e.rule ?? "all rules"), limits(e) && h("small", `up to ${limits(e)}`),
-        e.until && (e.expired ? h("small.toned.red", "expired") : h("small", `until ${e.until.slice(0, 16).replace("T", " ")}`))],
+      subject(e), [h("code", e.rule ?? "all rules"), limits(e) && h("small", `up to ${limits(e)}`), until(e)],
     ]))]);
+}
+
+// The draft that is open stays as it was, so that it does not change while it is being copied.
+let openDraft = null;
+
+function showDrafts() {
+  const drafts = state.hits.throttle_drafts;
+  $("#drafts").hidden = drafts.length === 0 && !openDraft;
+  const choice = (d, i) => h("button", { type: "button", "data-draft": i, "aria-pressed": String(d.kind === openDraft?.kind && d.name === openDraft.name) },
+    keyName(d.name), h("small", `${d.kind}, ${d.seen}`));
+  show($("#drafts"), heading("Slow something down", "choose a key or a client for a throttle that halves its load"),
+    h("div.drafts", drafts.map(choice)),
+    openDraft && h("div.draft", h("pre", `throttles:\n${openDraft.yaml}`), h("button", { type: "button", "data-copy": "" }, "Copy"),
+      h("small", "Add it to the config file. The proxy applies it without a restart.")));
+}
+
+function onDraftsClick(event) {
+  const { draft, copy } = event.target.closest("[data-draft], [data-copy]")?.dataset ?? {};
+  if (draft !== undefined) {
+    openDraft = state.hits.throttle_drafts[draft];
+    showDrafts();
+  }
+  if (copy !== undefined) {
+    // A page that is served over plain HTTP has no clipboard. The selection is then ready for the user's own keys.
+    const text = $("#drafts pre");
+    getSelection().selectAllChildren(text);
+    navigator.clipboard?.writeText(text.textContent).catch(() => {});
+  }
 }
 
 function showShards() {
