@@ -221,6 +221,8 @@ func (l *loop) flushLinks() {
 	}
 }
 
+func (l *loop) HasBulkToSend() bool { return len(l.toSend) > 0 }
+
 // mayBulkSend reports whether a socket may send bulk data now.
 func (l *loop) mayBulkSend(s *socket) bool {
 	l.queueEndOfBatch()

@@ -2,6 +2,7 @@ package merge
 
 import (
 	"slices"
+	"time"
 
 	"github.com/respguard/respguard/internal/redis/resp"
 	"github.com/respguard/respguard/internal/topology"
@@ -82,7 +83,7 @@ func (m *Reads) Share(t *task.Task, r *request.Request, method Method, produce f
 
 	key := flightKey{router.Identity(), nodeOf(t, r)(), string(r.Raw), method}
 	id, mine := readID(r.Raw, key.identity.DB), newReader(t)
-	m.join(key, id, mine)
+	isFirst := m.join(key, id, mine)
 	defer m.leave(key, id, mine, pool)
 	t.Until(func() bool { return m.stateOf(mine) != waiting })
 	if shared := m.takeResult(mine); shared != nil {
@@ -94,12 +95,25 @@ func (m *Reads) Share(t *task.Task, r *request.Request, method Method, produce f
 		return reply
 	}
 
+	if !isFirst {
+		gather(t)
+	}
 	m.board(key)
 	produce(&own)
 	if own.Err == nil || !t.InputEnded() { // otherwise it may have given up only because its client has
 		m.answerBoarded(key, &own)
 	}
 	return own.take()
+}
+
+// gather puts off a flight that follows another while the loop is still sending bulk data. Its reply
+// would only wait behind that, and meanwhile more readers come to share it.
+func gather(t *task.Task) {
+	const longest = 10 * time.Millisecond
+	e := t.Env()
+	for began := e.Now(); e.HasBulkToSend() && e.Now().Sub(began) < longest; {
+		t.Sleep(0)
+	}
 }
 
 func (r *Reply) take() Reply {
@@ -120,7 +134,8 @@ func newReader(t *task.Task) *reader {
 	return &reader{wake: func() { loop.Post(session.Wake) }}
 }
 
-func (m *Reads) join(key flightKey, id uint64, mine *reader) {
+// join reports whether the reader has found no flight under way.
+func (m *Reads) join(key flightKey, id uint64, mine *reader) (isFirst bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.flights == nil {
@@ -133,6 +148,7 @@ func (m *Reads) join(key flightKey, id uint64, mine *reader) {
 		m.candidates.shared[id]++
 	}
 	f.readers = append(f.readers, mine)
+	return mine.state == leading
 }
 
 func (m *Reads) stateOf(mine *reader) readerState {

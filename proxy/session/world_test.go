@@ -73,6 +73,8 @@ func (w *world) ResolveRedirect(_ topology.Node, _ int, _ string, done func(stri
 	done("", topology.ErrNoAddress)
 }
 
+func (*world) HasBulkToSend() bool { return false }
+
 func (w *world) Go(work, done func()) {
 	w.Post(func() {
 		work()

@@ -63,6 +63,8 @@ type Loop interface {
 	// After runs task on the loop once delay has passed. Only the loop may call it. With no
 	// delay, the other sockets are served first, which is how long work takes turns.
 	After(delay time.Duration, task func())
+	// HasBulkToSend reports whether large output, for which its sockets have room, waits for its turn.
+	HasBulkToSend() bool
 	// Go runs work that would hold up the loop on another goroutine, and then done on the loop.
 	Go(work, done func())
 	// Dial connects to node, resolving its name anew, and later calls done on the loop.
