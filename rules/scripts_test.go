@@ -24,7 +24,7 @@ func TestScriptsAreJudgedByTheirCalls(t *testing.T) {
 	ranged := s.call("redis.call('GET', 'x') return redis.call('LRANGE', KEYS[1], 0, ARGV[1])")
 	keys, scan := s.call("return redis.call('KEYS', ARGV[1])"), s.call("return redis.call('SCAN', 0, 'COUNT', ARGV[1])")
 	del, flush := s.call("return redis.call('DEL', KEYS[1])"), s.call("return redis.call('FLUSHDB')")
-	clear := s.call("for _, k in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', k) end")
+	clearCache := s.call("for _, k in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', k) end")
 	both := s.call("redis.call('HSET', KEYS[1], 'f', 'v') return redis.call('HGETALL', KEYS[1])")
 	trimmed := s.call("redis.call('LTRIM', KEYS[1], 0, 900) return redis.call('LRANGE', KEYS[1], 0, -1)")
 	unsure := s.call("if ARGV[1] then return redis.call('HGETALL', KEYS[1]) end")
@@ -34,7 +34,7 @@ func TestScriptsAreJudgedByTheirCalls(t *testing.T) {
 		s.expect(
 			"refuse "+read+" 1 hb", "pass "+read+" 1 h", "pass "+read+" 0", "refuse "+ranged+" 1 lb -1", "pass "+ranged+" 1 lb 99",
 			"refuse "+keys+" 0 a*", "refuse "+scan+" 0 999", "pass "+scan+" 0 10",
-			write+del+" 1 hb", "pass "+del+" 1 h", write+clear+" 0 a*", write+both+" 1 hb", write+flush+" 0",
+			write+del+" 1 hb", "pass "+del+" 1 h", write+clearCache+" 0 a*", write+both+" 1 hb", write+flush+" 0",
 			"pass "+trimmed+" 1 lb", "pass "+unsure+" 1 hb x", "pass EVALSHA a*40 1 hb",
 		)
 	}

@@ -215,8 +215,8 @@ func TestDescribeHasTheFormOfARealNode(t *testing.T) {
 			got, size := resp.ParseValue(reply)
 			want, _ := resp.ParseValue([]byte(c.Do("CLUSTER", name)))
 			// Before 7.0 these two differ, and Valkey has more fields in SHARDS.
-			comparable := name != "SLOTS" && name != "SHARDS" || node.AtLeast(7, 0) && (name == "SLOTS" || !node.IsValkey)
-			if size != len(reply) || got.IsError() || comparable && outline(got) != outline(want) {
+			isComparable := name != "SLOTS" && name != "SHARDS" || node.AtLeast(7, 0) && (name == "SLOTS" || !node.IsValkey)
+			if size != len(reply) || got.IsError() || isComparable && outline(got) != outline(want) {
 				t.Errorf("RESP%d %s: got %q, and Redis gives %q", protocol, name, reply, want.Raw)
 			}
 		}

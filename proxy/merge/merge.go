@@ -76,7 +76,7 @@ func (m *Reads) Send(c Client, r *request.Request) Outcome {
 	}
 	id := readID(r.Raw, c.Router.DB())
 	bytes, isContended := m.lookUp(id, c.ID)
-	taken := false
+	var taken bool
 	switch {
 	case bytes == 0:
 		return Ordinary

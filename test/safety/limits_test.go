@@ -17,7 +17,7 @@ const tooManyClients = "-ERR max number of clients reached"
 func hoard(t *testing.T, p *harness.Proxy, size int) *redistest.Conn {
 	c := served(t, p)
 	c.Write("*2\r\n" + bulk("HGETALL") + "$400000000\r\n")
-	<-writeInBackground(c.NetConn, noise(mib), size) // it fails if the client is closed
+	_ = <-writeInBackground(c.NetConn, noise(mib), size) // it fails if the client is closed
 	return c
 }
 
@@ -36,13 +36,13 @@ func TestClientOverItsCapIsClosedAlone(t *testing.T) {
 		"one request": func(t *testing.T, p *harness.Proxy) *redistest.Conn { return hoard(t, p, 20) },
 		"unread replies": func(t *testing.T, p *harness.Proxy) *redistest.Conn {
 			c := served(t, p)
-			<-writeInBackground(c.NetConn, redistest.Encode("ECHO", noise(8*kib)), 8000)
+			_ = <-writeInBackground(c.NetConn, redistest.Encode("ECHO", noise(8*kib)), 8000)
 			return c
 		},
 		"open transaction": func(t *testing.T, p *harness.Proxy) *redistest.Conn {
 			c := served(t, p)
 			harness.Expect(t, c, "MULTI", ok)
-			<-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(8*kib)), 3000)
+			_ = <-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(8*kib)), 3000)
 			return c
 		},
 	} {
@@ -102,7 +102,7 @@ func TestTotalCapSparesSmallClientsOfAFrozenRedis(t *testing.T) {
 	server.Freeze()
 	small.Send("INCR", "n")
 	for _, c := range conns {
-		<-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(30*kib)), 16)
+		_ = <-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(30*kib)), 16)
 	}
 	waitUntilStill(t, p)
 	if held := int64(p.Metric("respguard_buffered_bytes")); held > limit+mib {

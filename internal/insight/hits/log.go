@@ -118,9 +118,10 @@ func (ln *line) setLatest(h *Hit) {
 	if ln.pending > 0 {
 		duration = max(duration, ln.latest.Duration)
 	}
-	spare := ln.latest.ScriptKey[:0]
+	scriptKey := ln.latest.ScriptKey[:0] // its memory is reused
+	scriptKey = append(scriptKey, h.ScriptKey...)
 	ln.latest = *h
-	ln.latest.Key, ln.latest.ScriptKey, ln.latest.Duration = nil, append(spare, h.ScriptKey...), duration
+	ln.latest.Key, ln.latest.ScriptKey, ln.latest.Duration = nil, scriptKey, duration
 }
 
 // addUnnamed counts hits of which the log can tell only the rule and action.
