@@ -1,6 +1,9 @@
 package rules
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // globID names a glob in its set. Two spellings of one glob have the same.
 type globID int32
@@ -97,35 +100,50 @@ func (n *globNode) addClass(class byteSet) *globNode {
 	return to
 }
 
-// mayMatch follows the plain bytes that the globs begin with, which rules out most texts at a
-// fraction of a match's cost.
-func (s *globSet) mayMatch(text []byte) bool {
-	for n := &s.root; n.star == nil && n.classes == nil; {
-		if len(text) == 0 || !n.next.has(text[0]) {
-			return len(text) == 0 && n.ends != noGlob
-		}
-		edge := &n.literals[strings.IndexByte(n.firstBytes, text[0])]
-		if len(text) < len(edge.text) || string(text[:len(edge.text)]) != edge.text {
-			return false
-		}
-		n, text = edge.to, text[len(edge.text):]
+// matchesAny reports whether some glob matches text. Most texts are ruled out by their first byte.
+func (s *globSet) matchesAny(text []byte) (matches bool) {
+	if s.root.star != nil || len(text) > 0 && s.root.next.has(text[0]) {
+		matchGlobs(s, text, func(globID) { matches = true })
 	}
-	return true
+	return matches
 }
 
 // matchGlobs calls found once for each glob of the set that matches text.
 func matchGlobs[T string | []byte](s *globSet, text T, found func(globID)) {
 	if s.last != noGlob {
-		matchFrom(&s.root, text, map[*globNode]bool{}, found)
+		matchFrom(&s.root, text, &triedStars{}, found)
+	}
+}
+
+// triedStars is a set that needs no map for the few stars which most matches reach.
+type triedStars struct {
+	count int
+	first [4]*globNode
+	more  map[*globNode]bool
+}
+
+func (t *triedStars) has(star *globNode) bool {
+	return slices.Contains(t.first[:t.count], star) || t.more != nil && t.more[star]
+}
+
+func (t *triedStars) add(star *globNode) {
+	switch {
+	case t.count < len(t.first):
+		t.first[t.count] = star
+		t.count++
+	case t.more == nil:
+		t.more = map[*globNode]bool{star: true}
+	default:
+		t.more[star] = true
 	}
 }
 
 // matchFrom matches the rest of a text from n on. Each star is tried once only, from
 // the first place where it is reached, since it can swallow the way to any later one.
 // That keeps the work within the text's length for each node.
-func matchFrom[T string | []byte](n *globNode, text T, tried map[*globNode]bool, found func(globID)) {
-	if star := n.star; star != nil && !tried[star] {
-		tried[star] = true
+func matchFrom[T string | []byte](n *globNode, text T, tried *triedStars, found func(globID)) {
+	if star := n.star; star != nil && !tried.has(star) {
+		tried.add(star)
 		if star.ends != noGlob {
 			found(star.ends)
 		}
@@ -145,7 +163,7 @@ func matchFrom[T string | []byte](n *globNode, text T, tried map[*globNode]bool,
 	}
 }
 
-func followEdges[T string | []byte](n *globNode, text T, tried map[*globNode]bool, found func(globID)) {
+func followEdges[T string | []byte](n *globNode, text T, tried *triedStars, found func(globID)) {
 	if i := strings.IndexByte(n.firstBytes, text[0]); i >= 0 {
 		if edge := &n.literals[i]; len(text) >= len(edge.text) && string(text[:len(edge.text)]) == edge.text {
 			matchFrom(edge.to, text[len(edge.text):], tried, found)

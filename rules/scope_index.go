@@ -146,8 +146,3 @@ func (x *scopeIndex[T]) fill(s *scopeID, given fieldSet, u *keyAccess) bool {
 	}
 	return given.user == (s.user != 0) && given.db == (s.db != 0) && (given.networkBits >= 0) == (s.network != 0)
 }
-
-// mayMatchKey is false if no entry applies to a use of key, whoever the client is.
-func (x *scopeIndex[T]) mayMatchKey(key []byte) bool {
-	return x.count > 0 && (len(x.fieldSets[noGlob]) > 0 || x.keys.mayMatch(key))
-}

@@ -69,12 +69,22 @@ type Throttles struct {
 	list    []*Throttle
 	index   scopeIndex[*Throttle]
 	reaches [command.MaxID]bool // some throttle can match the command
-	rule    rule                // holds the exemptions that lift them
+	// These two are for the throttles that name no key.
+	reachesAnyKey [command.MaxID]bool
+	clients       scopeIndex[clientScope]
+	rule          rule // holds the exemptions that lift them
 }
+
+// clientScope is the part of a throttle's scope that says nothing of the command.
+type clientScope struct{ *config.Scope }
+
+func (s clientScope) scope() (*config.Scope, []*command.Spec) { return s.Scope, nil }
+
+func (s clientScope) supersedes(other clientScope) bool { return outlasts(s.Scope, other.Scope) }
 
 func compileThrottles(list []config.Throttle) (*Throttles, error) {
 	ts := &Throttles{rule: rule{name: config.RuleThrottle, action: config.Block}}
-	copies, named := map[string]int{}, map[string]bool{}
+	copies := map[string]int{}
 	for i, cfg := range list {
 		t, err := compileThrottle(cfg, i+1)
 		if err != nil {
@@ -84,10 +94,13 @@ func compileThrottles(list []config.Throttle) (*Throttles, error) {
 		t.ID += " " + strconv.Itoa(copies[t.ID])
 		ts.list = append(ts.list, t)
 		ts.index.add(t)
-		if !named[t.Command] {
-			named[t.Command] = true
-			for _, spec := range command.All() {
-				ts.reaches[spec.ID] = ts.reaches[spec.ID] || t.reaches(spec)
+		if t.Key == "" {
+			ts.clients.add(clientScope{&t.Scope})
+		}
+		for _, spec := range command.All() {
+			if t.reaches(spec) {
+				ts.reaches[spec.ID] = true
+				ts.reachesAnyKey[spec.ID] = ts.reachesAnyKey[spec.ID] || t.Key == ""
 			}
 		}
 	}
@@ -121,12 +134,22 @@ func (p *Policy) Throttles() *Throttles { return p.throttles }
 // All lists them in the config's order.
 func (ts *Throttles) All() []*Throttle { return ts.list }
 
-// MayMatch is a quick test that needs no client. If it is false, Matcher.Match finds nothing.
-func (ts *Throttles) MayMatch(spec *command.Spec, args [][]byte) bool {
-	if !ts.reaches[uint(spec.ID)%command.MaxID] {
-		return false
-	}
-	return !spec.Flags.Has(command.SingleKey) || len(args) > 1 && ts.index.mayMatchKey(args[1])
+// MatchesClient reports whether a throttle that names no key can match some command of c. A caller
+// may keep the answer for as long as c stays the same.
+func (ts *Throttles) MatchesClient(c *Client, now time.Time) (matches bool) {
+	ts.clients.match(&keyAccess{client: c, db: c.DB, now: now}, func(clientScope) { matches = true })
+	return matches
+}
+
+// ReachesAnyKey reports whether a throttle that names no key can match the command.
+func (ts *Throttles) ReachesAnyKey(spec *command.Spec) bool {
+	return ts.reachesAnyKey[uint(spec.ID)%command.MaxID]
+}
+
+// MayMatchByKey is a quick test for the other throttles. Matcher.Match finds nothing unless this
+// holds, or both ReachesAnyKey and MatchesClient do.
+func (ts *Throttles) MayMatchByKey(spec *command.Spec, args [][]byte) bool {
+	return ts.reaches[uint(spec.ID)%command.MaxID] && (!spec.Flags.Has(command.SingleKey) || len(args) > 1 && ts.index.keys.matchesAny(args[1]))
 }
 
 // Throttled is a throttle that a command matches.

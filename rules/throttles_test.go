@@ -26,7 +26,7 @@ func throttledPolicy(tb testing.TB, list []config.Throttle, exemptions ...config
 
 // matchedBy returns the positions of the throttles that a command matches, in order.
 func matchedBy(p *Policy, args [][]byte, c *Client, now time.Time) (positions []int) {
-	if spec := command.Lookup(args); p.throttles.MayMatch(spec, args) {
+	if ts, spec := p.throttles, command.Lookup(args); ts.MayMatchByKey(spec, args) || ts.ReachesAnyKey(spec) && ts.MatchesClient(c, now) {
 		for _, m := range new(Matcher).Match(p.throttles, spec, args, c, now) {
 			positions = append(positions, m.Position)
 		}

@@ -138,12 +138,15 @@ func overhead() []*Row {
 		return &Row{Name: name, Traffic: t, Feature: feature, Baseline: &without, Targets: cpu(limit, results.OwnBaseline)}
 	}
 	exempt, unexempt := Feature{YAML: exemptions(1000, "tenant%d:*")}, Baseline{Label: "no exemptions"}
+	unthrottled := Baseline{Label: "no throttles"}
 	mirror, unmirrored := Feature{Mirror: true}, Baseline{Label: "no mirror"}
 	return []*Row{
 		row("exemptions-get", get(small).by(8, 256), "with 1,000 exemptions", exempt, unexempt, noise),
 		row("exemptions-set", set(small).by(8, 256), "with 1,000 exemptions", exempt, unexempt, noise),
 		row("exemptions-hgetall", readWhole(smallHashes, "HGETALL").by(50, 16), "with 2,000 exemptions that have a * at both ends",
 			Feature{YAML: exemptions(2000, "*:t%d:*")}, unexempt, flat),
+		row("throttle-get", get(small).by(8, 256), "with a throttle on other keys", Feature{YAML: throttles(1)}, unthrottled, noise),
+		row("throttles-get", get(small).by(8, 256), "with 1,000 throttles on other keys and users", Feature{YAML: throttles(1000)}, unthrottled, flat),
 		row("admin", get(small).by(8, 256), "with the admin server", Feature{}, Baseline{Label: "admin off", Feature: Feature{NoAdmin: true}}, noise),
 		row("mirror-c50", get(small).by(50, 1), "all mirrored", mirror, unmirrored, 2),
 		row("mirror-p64", set(small).by(8, 64), "all mirrored", mirror, unmirrored, 2),
@@ -158,6 +161,15 @@ func exemptions(n int, keyFormat string) string {
 	for i := range n {
 		rule := []string{"big_read", "big_del", "big_value"}[i%3]
 		fmt.Fprintf(&yaml, "  - {rule: %s, key: %q, reason: benchmark}\n", rule, fmt.Sprintf(keyFormat, i))
+	}
+	return yaml.String()
+}
+
+func throttles(n int) string {
+	var yaml strings.Builder
+	yaml.WriteString("throttles:\n")
+	for i := range n {
+		fmt.Fprintf(&yaml, "  - {"+[]string{`key: "tenant%d:*"`, "user: tenant%d"}[i%2]+", per_second: 1, reason: benchmark}\n", i)
 	}
 	return yaml.String()
 }

@@ -66,7 +66,7 @@ func (h *Hub) Open(conn transport.Conn) *Session {
 	s.tasks.Init(&h.tasks, s, &s.router, &s.pipeline, &s.profile)
 	s.guard.Init(h.guards, s, &s.router, &s.profile, &s.tasks)
 	s.transaction.Init(&h.transactions, s, &s.router, &s.pipeline, &s.profile, &s.tasks, &s.guard)
-	s.throttle.Init(&h.throttles, s, &s.tasks, &s.guard, &s.transaction)
+	s.throttle.Init(&h.throttles, s, &s.router, &s.pipeline, &s.profile, &s.tasks, &s.guard, &s.transaction)
 	s.login.Init(h.logins, s, &s.router, &s.pipeline, &s.profile, &s.tasks)
 	h.sessions[id] = s
 	h.env.Counters.Accepted++

@@ -10,6 +10,7 @@ import (
 
 	"github.com/respguard/respguard/internal/redis/command"
 	"github.com/respguard/respguard/internal/redis/resp"
+	"github.com/respguard/respguard/proxy/client"
 	"github.com/respguard/respguard/proxy/env"
 	"github.com/respguard/respguard/proxy/guard"
 	"github.com/respguard/respguard/proxy/pipeline"
@@ -17,6 +18,7 @@ import (
 	"github.com/respguard/respguard/proxy/route"
 	"github.com/respguard/respguard/proxy/task"
 	"github.com/respguard/respguard/proxy/transaction"
+	"github.com/respguard/respguard/proxy/upstream"
 	"github.com/respguard/respguard/rules"
 )
 
@@ -29,8 +31,6 @@ type Session interface {
 	HungUp() bool
 	// InputPosition returns how many bytes the client has sent up to the end of r, and in all.
 	InputPosition(r *request.Request) (end, received uint64)
-	Router() *route.Router
-	Pipeline() *pipeline.Pipeline
 }
 
 // Shared is what the Gates of one loop share.
@@ -54,11 +54,26 @@ func (s *Shared) Trim() { s.matcher, s.ahead = rules.Matcher{}, request.Request{
 type Gate struct {
 	shared      *Shared
 	session     Session
+	router      *route.Router
+	pipeline    *pipeline.Pipeline
+	profile     *client.Profile
 	tasks       *task.Runner
 	guard       *guard.Guard
 	transaction *transaction.State
 
+	// lastClient is the client as it was when lastMatched was worked out.
+	lastClient  clientState
+	lastMatched bool
+
 	*state // nil until a throttle has matched
+}
+
+// clientState is all that can change whether a throttle matches a connected client.
+type clientState struct {
+	table *table
+	group *upstream.Group // which has its user
+	name  string
+	db    int
 }
 
 // state is what is kept for a client that a throttle has matched.
@@ -76,8 +91,10 @@ type state struct {
 }
 
 // Init prepares a Gate.
-func (g *Gate) Init(shared *Shared, session Session, tasks *task.Runner, guard *guard.Guard, transaction *transaction.State) {
-	*g = Gate{shared: shared, session: session, tasks: tasks, guard: guard, transaction: transaction}
+func (g *Gate) Init(shared *Shared, session Session, router *route.Router, p *pipeline.Pipeline, profile *client.Profile,
+	tasks *task.Runner, guard *guard.Guard, transaction *transaction.State,
+) {
+	*g = Gate{shared: shared, session: session, router: router, pipeline: p, profile: profile, tasks: tasks, guard: guard, transaction: transaction}
 }
 
 // IsOn reports whether requests have to go through Check.
@@ -88,7 +105,7 @@ func (g *Gate) Waiting() bool { return g.state != nil && g.wait != nil }
 
 // Ignores reports whether Check would do nothing about a plain request outside a transaction.
 func (g *Gate) Ignores(r *request.Request) bool {
-	return len(g.match(r)) == 0 && (g.state == nil || !g.session.Pipeline().IsMetered())
+	return (!g.mayMatch(r) || len(g.match(r)) == 0) && (g.state == nil || !g.pipeline.IsMetered())
 }
 
 // MayDelay reports whether r, which is further on in the client's input, could have to wait.
@@ -104,21 +121,33 @@ func (g *Gate) MayDelay(r *request.Request) bool {
 
 // match returns the throttles that apply to r. The result is valid until the next call on this loop.
 func (g *Gate) match(r *request.Request) []rules.Throttled {
-	t := g.shared.table
-	if t == nil || !t.throttles.MayMatch(r.Spec, r.Args) {
+	if !g.mayMatch(r) {
 		return nil
 	}
-	found := g.shared.matcher.Match(t.throttles, r.Spec, r.Args, g.guard.DescribeClient(), g.shared.Env.Now())
+	found := g.shared.matcher.Match(g.shared.table.throttles, r.Spec, r.Args, g.guard.DescribeClient(), g.shared.Env.Now())
 	if len(found) > 0 && g.redisWillReject(r) {
 		return nil
 	}
 	return found
 }
 
+func (g *Gate) mayMatch(r *request.Request) bool {
+	t := g.shared.table
+	return t != nil && (t.throttles.MayMatchByKey(r.Spec, r.Args) || t.throttles.ReachesAnyKey(r.Spec) && g.matchesClient())
+}
+
+// matchesClient is rules.Throttles.MatchesClient, which is too slow to ask for each GET.
+func (g *Gate) matchesClient() bool {
+	if now := (clientState{g.shared.table, g.router.Group(), g.profile.Name(), g.transaction.DB()}); now != g.lastClient {
+		g.lastClient = now
+		g.lastMatched = now.table.throttles.MatchesClient(g.guard.DescribeClient(), g.shared.Env.Now())
+	}
+	return g.lastMatched
+}
+
 // redisWillReject keeps a request that cannot run from using up the rate, or learning of the throttle.
 func (g *Gate) redisWillReject(r *request.Request) bool {
-	router := g.session.Router()
-	return !r.HasValidArity() || router.LoggedOut() || router.SubscribedLink() != nil && !r.Spec.AllowedWhileSubscribed()
+	return !r.HasValidArity() || g.router.LoggedOut() || g.router.SubscribedLink() != nil && !r.Spec.AllowedWhileSubscribed()
 }
 
 // Check decides about the request at the front of the input. After guard.Wait it has to be shown again.
@@ -163,7 +192,7 @@ func (g *Gate) admit(r *request.Request) (waits bool, refused *claim) {
 	cs := g.claimsOf(r).inForce(t, e.Now())
 	switch {
 	case len(cs) == 0 && !g.Waiting():
-		if t == nil && !g.session.Pipeline().IsMetered() {
+		if t == nil && !g.pipeline.IsMetered() {
 			g.state = nil
 		}
 		return false, nil
@@ -210,7 +239,7 @@ func (g *Gate) letThrough(r *request.Request, cs claims) {
 	g.since, g.paidAtMulti = time.Time{}, r.Spec.Role == command.RoleMulti
 	for i, c := range cs {
 		if c.CountsBytes {
-			g.session.Pipeline().StartMeter(&meter{claims: cs[i:]})
+			g.pipeline.StartMeter(&meter{claims: cs[i:]})
 			return
 		}
 	}
@@ -223,7 +252,7 @@ func (g *Gate) Dispatched() {
 		return
 	}
 	g.paidAtMulti = false
-	g.session.Pipeline().StopMeter()
+	g.pipeline.StopMeter()
 }
 
 // Close gives back the turn of a client that has gone.
@@ -232,5 +261,5 @@ func (g *Gate) Close() {
 		g.wait.claims.giveBack()
 		g.endWait(nil)
 	}
-	g.session.Pipeline().StopMeter()
+	g.pipeline.StopMeter()
 }

@@ -105,7 +105,7 @@ func (l *limiter) endPayment(t *ticket, cost int) {
 	}
 }
 
-// debt returns how long a ticket would wait if none were queued. With chargeNow it serves observe mode.
+// debt returns how long a ticket would wait if none were queued. It and chargeNow are for observe mode.
 func (l *limiter) debt(loop transport.Loop) (wait time.Duration) {
 	l.change(loop, func() { wait = l.timeToRepay() })
 	return wait

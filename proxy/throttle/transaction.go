@@ -25,7 +25,7 @@ const pinsAgainstWhole = route.PinTunnel | route.PinSubscription | route.PinTrac
 // claimsOfWhole returns the claims of the transaction that multi begins, or nil if it has to wait at its EXEC.
 func (g *Gate) claimsOfWhole(multi *request.Request) (cs claims) {
 	if g.shared.table == nil || multi.Sloppy || !multi.HasValidArity() ||
-		g.session.Router().Pins.Has(pinsAgainstWhole) || g.session.Pipeline().ReplyMode().SkipsThis() {
+		g.router.Pins.Has(pinsAgainstWhole) || g.pipeline.ReplyMode().SkipsThis() {
 		return nil
 	}
 	place := 0
