@@ -34,7 +34,8 @@ func (j *Judge) DescribeSlow(spec *command.Spec, args [][]byte) (f Finding, ok b
 }
 
 func (p *Policy) logsAsSlow(spec *command.Spec) bool {
-	return p.slow.isOn() && !spec.Flags.Has(command.Admin)
+	isAdministration := spec.Flags.Has(command.Admin) && !spec.TakesKeys() // so not WATCH
+	return p.slow.isOn() && !isAdministration
 }
 
 func canRefuseAsSlow(spec *command.Spec) bool {

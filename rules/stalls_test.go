@@ -70,7 +70,7 @@ func TestOperandsAreLimited(t *testing.T) {
 func TestBigStringsAreJudgedOnceKnown(t *testing.T) {
 	s := newStage(t)
 	s.do("SETRANGE big 2000000 x", "SETRANGE other 2000000 x", "SET sma v")
-	s.expect("pass GET big")
+	s.expect("pass GET big", "refuse BITCOUNT other", "refuse DIGEST other", "pass BITCOUNT sma")
 	s.deliver("GET big")
 	s.expect("refuse GET big", "refuse MGET sma big", "refuse GETRANGE big 0 -1", "refuse SUBSTR big 10 1500000", "refuse BITCOUNT big",
 		"pass GETRANGE big 0 1000000", "pass GETRANGE big -100 -1", "pass GETRANGE big 1500000 -1", "pass BITCOUNT big 0 8000000 BIT",
@@ -121,6 +121,11 @@ func TestWorkOnStrings(t *testing.T) {
 	s.expect("pass LCS a b", "refuse LCS a c LEN", "refuse LCS a a", "pass LCS half none", "pass LCS half set",
 		"pass STRALGO LCS KEYS a b", "refuse STRALGO LCS LEN KEYS a c", "refuse STRALGO LCS STRINGS x*200 x*101", "pass STRALGO LCS STRINGS a b",
 		"pass BITOP NOT to half", "log BITOP OR to a half half")
+	s.configure(func(c *config.Config) { c.Rules.BigRead.MaxElements, c.Rules.BigWrite.MaxElements = 5000, 5000 })
+	s.do("SETRANGE dense 12303 x")
+	s.expect("pass PFCOUNT"+each(512, "dense"), "refuse PFCOUNT"+each(600, "dense"), "refuse PFCOUNT"+each(3000, "dense"),
+		"pass PFCOUNT"+each(3000, "a"), "log PFMERGE to"+each(600, "dense"))
+	s.configure()
 	s.evaluate("LCS a b")
 	if v := s.evaluateNow("LCS a a"); !strings.Contains(v.Refusal, "more than 20000 pairs of bytes") {
 		t.Errorf("with cached lengths: %+v", v)
@@ -222,7 +227,7 @@ func TestSlowCommandsAreRefusedForAMinute(t *testing.T) {
 		exempt(config.Exemption{Rule: config.RuleSlow, Key: "free"}, config.Exemption{User: "admin"}))
 	for line, want := range map[string]string{
 		"LINDEX l 5": "true l ", "LINDEX free 5": "true free ", "KEYS a*": "true a* ", "EVALSHA abc 1 k": "true abc k", "EXEC": "true  ",
-		"SAVE": "false  ", "DEBUG SLEEP 1": "false  ",
+		"WATCH k": "true k ", "SAVE": "false  ", "DEBUG SLEEP 1": "false  ",
 	} {
 		if got := wasSlow(line); got != want {
 			t.Errorf("%s: %q, want %q", line, got, want)

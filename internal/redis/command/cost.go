@@ -28,7 +28,8 @@ type Cost struct {
 	OnlyBigStrings bool
 	// ByExpiry is set for a Deletion that works by setting a time to live.
 	ByExpiry bool
-	// Applies, if set, picks out the rare forms of a common command that have the cost.
+	// Applies, if set, picks out the rare forms of a common command that have the cost. Demand is
+	// only for those.
 	Applies func(args [][]byte) bool
 
 	// parse completes a Demand, or returns false if the request is free or one
@@ -103,7 +104,7 @@ type Demand struct {
 // nothing to judge: the command has no Cost, this form of it is free, or Redis
 // will reject it. d aliases args.
 func (s *Spec) Demand(d *Demand, args [][]byte) bool {
-	if s.Cost == nil || !s.Accepts(len(args)) || s.Cost.Applies != nil && !s.Cost.Applies(args) {
+	if s.Cost == nil || !s.Accepts(len(args)) {
 		return false
 	}
 	*d = Demand{Cap: Unbounded, Times: 1, Type: s.Type, First: 1, Last: 1, Probe: d.Probe[:0]}

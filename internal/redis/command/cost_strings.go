@@ -15,6 +15,12 @@ func wholeString(class Class) Cost {
 	return Cost{Class: class, OnlyBigStrings: true, Bound: "the string's length", Instead: smallerParts, parse: anyArguments}
 }
 
+// alwaysProbed is for work on a string whose reply is short, and so would never show the string to be big.
+func alwaysProbed(c Cost) Cost {
+	c.OnlyBigStrings = false
+	return c
+}
+
 var severalStrings = Cost{OnlyBigStrings: true, Bound: "the strings' lengths added", Instead: smallerParts,
 	parse: func(d *Demand, args [][]byte) bool {
 		d.Measure, d.Last = Sum, len(args)-1
@@ -34,6 +40,14 @@ var stringRange = Cost{OnlyBigStrings: true, Bound: "the bytes in the range", In
 		}
 		return ok
 	},
+}
+
+// sketchUnion judges the union of HyperLogLogs. Each has at most 12 KiB, so a few hundred need no probe.
+func sketchUnion(class Class) Cost {
+	const few = 512
+	return Cost{Class: class, Bound: "the keys' lengths added, if there are more than 512", Instead: "PFMERGE of a few keys at a time",
+		Applies: func(args [][]byte) bool { return len(args)-1 > few }, parse: severalStrings.parse,
+	}
 }
 
 var bitOperation = Cost{Class: CostlyWrite, Bound: "the sources' lengths added", Instead: "smaller bitmaps",

@@ -42,8 +42,8 @@ func stringCommands() rows {
 		reads("STRLEN 2").flags(ReplyIsLength),
 		reads("GET 2").cost(wholeString(CostlyRead)).paged(byRange),
 		reads("GETRANGE 4, SUBSTR 4").cost(stringRange).paged(byRange),
-		reads("DIGEST 2").cost(wholeString(CostlyRead)),
-		reads("BITCOUNT -2").cost(stringRange),
+		reads("DIGEST 2").cost(alwaysProbed(wholeString(CostlyRead))),
+		reads("BITCOUNT -2").cost(alwaysProbed(stringRange)),
 		reads("GETBIT 3, BITPOS -3, BITFIELD_RO -2"),
 		reads("MGET -2").keys(allKeys).flags(ReplyPerKey).spread(SpreadSplitList).cost(severalStrings).paged(byOperands),
 		reads("LCS -3").keys(twoKeys).cost(commonSubsequence),
@@ -64,8 +64,8 @@ func stringCommands() rows {
 		grows("BITFIELD -2", replacesFirst).cost(fieldExtension),
 		grows("PFADD -2", countsDistinct).operands(afterKey),
 		grows("BITOP -4", replacesFirst).keys(keysAt(2, -1, 1)).cost(bitOperation),
-		grows("PFMERGE -2", replacesFirst).keys(allKeys),
-		reads("PFCOUNT -2").keys(allKeys),
+		grows("PFMERGE -2", replacesFirst).keys(allKeys).cost(sketchUnion(CostlyWrite)),
+		reads("PFCOUNT -2").keys(allKeys).cost(sketchUnion(CostlyRead)),
 		writes("PFDEBUG -3", nil).keys(secondKey).flags(Admin),
 	)
 }

@@ -7,7 +7,7 @@ func serverCommands() rows {
 func connectionCommands() rows {
 	return join(
 		admin("PING -1").whileSubscribed(),
-		admin("ECHO 2"),
+		named("ECHO 2"),
 		admin("AUTH -2").role(RoleAuth),
 		admin("HELLO -1").role(RoleHello),
 		admin("SELECT 2").role(RoleSelect),
