@@ -111,8 +111,7 @@ func (e *Explanation) explainThrottles(p *Policy, spec *command.Spec, args [][]b
 	unlifted.rule.exemptions = scopeIndex[*exemption]{}
 	for _, m := range matcher.Match(&unlifted, spec, args, c, now) {
 		if !slices.ContainsFunc(matched, func(other Throttled) bool { return other.Throttle == m.Throttle }) {
-			by := p.throttles.rule.allow(&keyAccess{spec: spec, key: m.Key, hasKey: m.Key != nil, client: c, db: c.DB, now: now}).by
-			e.because("exemption %d lifts throttle %d: %s", by.position, m.Position, by.Reason)
+			e.because("throttle %d matches, and an exemption with the rule %s lifts it", m.Position, config.RuleThrottle)
 			continue
 		}
 		e.because("throttle %d allows %v, for all that it matches together: %s", m.Position, m.Throttle, m.Reason)

@@ -255,3 +255,27 @@ func TestFourLoopsShareOneRate(t *testing.T) {
 		t.Errorf("%d commands ran and %d failed, in the time for %.0f", each*clients, failed.Load(), allowed)
 	}
 }
+
+func TestMergedRepliesCountForEachClient(t *testing.T) {
+	t.Parallel()
+	const rate, size, clients = 10_000_000, 100_000, 20
+	s := startWith(t, harness.Options{Config: throttles("1h", fmt.Sprintf(`key: "feed:*", bytes_per_second: %d`, rate))})
+	s.admin(fmt.Sprintf("SETRANGE feed:1 %d v", size-1))
+	readers := make([]*redistest.Conn, clients)
+	for i := range readers {
+		readers[i] = s.Dial()
+	}
+	began, served := time.Now(), 0
+	harness.Eventually(t, "merged reads", func() bool {
+		for _, c := range readers {
+			c.Send("GET", "feed:1")
+		}
+		for _, c := range readers {
+			served += len(c.ReadRaw())
+		}
+		return served > rate && s.Metric("respguard_merged_reads_total") > 0
+	})
+	if allowed := rate*(time.Since(began).Seconds()+0.1) + 2*size; float64(served) > allowed {
+		t.Errorf("%d bytes were served in the time for %.0f", served, allowed)
+	}
+}

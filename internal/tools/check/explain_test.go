@@ -110,7 +110,7 @@ func TestExplainKnowsThrottles(t *testing.T) {
 	}
 	cfg.Exemptions = []config.Exemption{{Rule: config.RuleThrottle, Key: "feed:mine", Reason: "mine"}}
 	expect(t, explain(t, cfg, "GET feed:1", check.Asker{}), "would be held until its turn, and then passed", "throttle 1 allows 20MiB of replies a second", "a bug")
-	expect(t, explain(t, cfg, "GET feed:mine", check.Asker{}), "would be passed", "exemption 1 lifts throttle 1")
+	expect(t, explain(t, cfg, "GET feed:mine", check.Asker{}), "would be passed", "throttle 1 matches, and an exemption")
 	expect(t, explain(t, cfg, "KEYS *", check.Asker{Name: "export"}), "would be refused: BIGKEY KEYS is stopped", "not today")
 	expect(t, explain(t, cfg, "PING", check.Asker{Name: "export"}), "would be passed", "!throttle")
 	cfg.Mode = config.Observe
