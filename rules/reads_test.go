@@ -190,7 +190,7 @@ func TestFindings(t *testing.T) {
 		"LRANGE lb 0 500": {Rule: "big_read", Key: []byte("lb"), Type: "list", Elements: 1000},
 		"DEL ht zb":       {Rule: "big_del", Key: []byte("zb"), Type: "zset", Elements: 1000},
 		"DEL big":         {Rule: "big_del", Key: []byte("big"), Type: "string", Bytes: 20000},
-		"KEYS user:*":     {Rule: "keys", Key: []byte("user:*")},
+		"KEYS user:*":     {Rule: "keys", Key: []byte("user:*"), Subject: rules.Pattern},
 	} {
 		v := s.evaluate(line)
 		if want.Elements > 0 {
