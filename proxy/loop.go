@@ -226,7 +226,10 @@ func (l *loop) HasBulkToSend() bool { return len(l.toSend) > 0 }
 // mayBulkSend reports whether a socket may send bulk data now.
 func (l *loop) mayBulkSend(s *socket) bool {
 	l.queueEndOfBatch()
-	return l.bulkSent < sendRoundBytes && (len(l.toSend) == 0 || s == l.sending)
+	if len(l.toSend) == 0 && l.sending == nil {
+		return l.bulkSent < firstRoundBytes
+	}
+	return l.bulkSent < sendRoundBytes && s == l.sending
 }
 
 // sendQueued gives what is left of the round to the sockets that have waited longest.

@@ -20,6 +20,8 @@ const (
 	// sendRoundBytes is how much queued bulk data a loop sends before it polls its sockets again. When
 	// one reply goes to many clients, small requests are thus served in between.
 	sendRoundBytes = 512 << 10
+	// firstRoundBytes takes its place until a socket has had to wait, so that a lone stream is not held back.
+	firstRoundBytes = 2 << 20
 	// smallSendBytes is the most queued bytes that never wait for a later round.
 	smallSendBytes = 32 << 10
 	// relayPeekBytes is the size of a read that is expected to find the start of a value that can

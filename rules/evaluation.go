@@ -259,7 +259,7 @@ func (ev *Evaluation) decideByArguments(it *item, args [][]byte, keys int) bool 
 	}
 	switch {
 	case class == command.CursorStep || class == command.StreamTail:
-		it.ensureExtras().edit = withCount(&ev.judge.demand, it.limit.elements)
+		it.ensureExtras().edit = withCount(&ev.judge.demand, max(it.limit.elements/it.Times, 1))
 	case class == command.Flush || it.spec.Cost.ByExpiry:
 		it.ensureExtras().edit = lazyEdit(it.spec, args)
 	}

@@ -266,7 +266,7 @@ func outcomeText(v *Verdict) string {
 	case v.Action == Rewrite && v.Rule == config.RuleBigDel:
 		text = "sent with ASYNC"
 	case v.Action == Rewrite:
-		text = "sent with its COUNT set to the limit"
+		text = "sent with a COUNT within the limit"
 	case len(v.Findings) > 0:
 		return "passed, and logged"
 	default:

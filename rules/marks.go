@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/respguard/respguard/internal/redis/command"
@@ -15,7 +16,7 @@ const maxMarks = 1024
 type mark struct {
 	markID
 	at        tick
-	lengthBit uint64
+	filterBit uint16
 }
 
 type markID struct {
@@ -29,29 +30,42 @@ type markID struct {
 // markList never changes, so that every loop can read it without a lock.
 type markList struct {
 	entries []mark // in order of name
-	// lengths and names have a bit for each entry. They clear most other keys without a search, and
-	// those of another length without a hash.
-	lengths uint64
-	names   *[nameWords]uint64
+	// filter has a bit for each entry, which clears most other keys without a search. It is nil without entries.
+	filter *[1 << filterBits / 64]uint64
 }
 
-const nameWords = 256
+const filterBits = 16
 
-func lengthBit(key []byte) uint64 { return 1 << (len(key) % 64) }
+// filterBit is a hash that costs GET next to nothing: of a key's length and its last eight bytes.
+func filterBit(key []byte) uint16 {
+	var tail uint64
+	if len(key) >= 8 {
+		tail = binary.LittleEndian.Uint64(key[len(key)-8:])
+	} else {
+		for _, c := range key {
+			tail = tail<<8 | uint64(c)
+		}
+	}
+	return uint16((tail + uint64(len(key))) * 0x9e3779b97f4a7c15 >> (64 - filterBits))
+}
 
-func nameBit(name keyID) (word int, bit uint64) { return int(name / 64 % nameWords), 1 << (name % 64) }
+// mayHave is false for most keys that have no mark.
+func (l *markList) mayHave(key []byte) bool {
+	if l.filter == nil {
+		return false
+	}
+	bit := filterBit(key)
+	return l.filter[bit/64]&(1<<(bit%64)) != 0
+}
 
 func byName(m mark, name keyID) int { return cmp.Compare(m.name, name) }
 
 // named returns the marks on a key, in any database.
 func (l *markList) named(key []byte) []mark {
-	if l.lengths&lengthBit(key) == 0 {
+	if !l.mayHave(key) {
 		return nil
 	}
 	name := idOf(key, 0)
-	if word, bit := nameBit(name); l.names[word]&bit == 0 {
-		return nil
-	}
 	first, _ := slices.BinarySearchFunc(l.entries, name, byName)
 	end := first
 	for end < len(l.entries) && l.entries[end].name == name {
@@ -88,7 +102,7 @@ func (l *markList) hasBigString(spec *command.Spec, args [][]byte) bool {
 
 // mayHaveSlow reports whether the command was slow on a key of that name.
 func (l *markList) mayHaveSlow(spec *command.Spec, args [][]byte) bool {
-	return l.lengths != 0 && l.has(firstKey(spec, args), spec)
+	return l.filter != nil && l.has(firstKey(spec, args), spec)
 }
 
 func firstKey(spec *command.Spec, args [][]byte) []byte {
@@ -100,7 +114,7 @@ func firstKey(spec *command.Spec, args [][]byte) []byte {
 
 // addMark marks a key, or renews its mark.
 func (g *Guard) addMark(key []byte, m mark) {
-	m.lengthBit = lengthBit(key)
+	m.filterBit = filterBit(key)
 	g.learn(func(l *learned) {
 		entries := l.marks.without(m.markID)
 		if len(entries) == maxMarks {
@@ -121,11 +135,12 @@ func (l *markList) without(id markID) []mark {
 }
 
 func newMarkList(entries []mark) markList {
-	l := markList{entries: entries, names: new([nameWords]uint64)}
+	l := markList{entries: entries}
+	if len(entries) > 0 {
+		l.filter = new([1 << filterBits / 64]uint64)
+	}
 	for _, m := range entries {
-		word, bit := nameBit(m.name)
-		l.names[word] |= bit
-		l.lengths |= m.lengthBit
+		l.filter[m.filterBit/64] |= 1 << (m.filterBit % 64)
 	}
 	return l
 }

@@ -198,7 +198,13 @@ func (p *Policy) Watches(spec *command.Spec, args [][]byte) bool {
 }
 
 func (p *Policy) watchesRequest(spec *command.Spec, args [][]byte) bool {
-	return p.watching[spec.ID] == always || p.costRule(spec, args) != nil || p.marks.mayHaveSlow(spec, args)
+	switch onlyByMark := spec.Cost == nil || spec.Cost.OnlyBigStrings; {
+	case p.watching[spec.ID] == always:
+		return true
+	case onlyByMark && spec.Flags.Has(command.SingleKey) && len(args) > 1 && !p.marks.mayHave(args[1]):
+		return false // the quick way for GET
+	}
+	return p.costRule(spec, args) != nil || p.marks.mayHaveSlow(spec, args)
 }
 
 // costRule returns the rule that judges the request's cost, or nil if none does.

@@ -189,7 +189,11 @@ func TestBigWriteActions(t *testing.T) {
 		s.expect("pass LTRIM lb 0 -5", "pass XTRIM xb MAXLEN ~ 1", "pass XTRIM xb MAXLEN ~ 1 LIMIT 100",
 			"pass XGROUP DESTROY xb idle", "pass XGROUP DELCONSUMER xb g one", "pass XGROUP DESTROY none g")
 	}
-	s.expect("rewrite XAUTOCLAIM xb g me 0 0 COUNT 100000", "pass XAUTOCLAIM xb idle me 0 0 COUNT 100000", "pass XAUTOCLAIM xb g me 0 0",
+	claim := "XAUTOCLAIM xb g me 0 0 COUNT 100000 JUSTID"
+	if v := s.evaluate(claim); string(v.Edit.Apply(words(claim))[7]) != "20" {
+		t.Errorf("%s: %+v", claim, v)
+	}
+	s.expect("pass XAUTOCLAIM xb g me 0 0 COUNT 200", "pass XAUTOCLAIM xb idle me 0 0 COUNT 100000", "pass XAUTOCLAIM xb g me 0 0",
 		"refuse XPENDING xb g IDLE 999999 - + 100000", "pass XPENDING xb idle IDLE 999999 - + 100000")
 	if slices.ContainsFunc(s.probes, func(p string) bool { return strings.HasPrefix(p, "XPENDING") }) {
 		t.Errorf("the whole list was read to be counted: %q", s.probes)

@@ -68,6 +68,7 @@ var readAllSHA = commands(redis.NewScript(readAll).Hash())
 const (
 	hiddenText = "The proxy has not seen the code."
 	runtimeLua = "What the script does is decided as it runs."
+	earlyEnd   = "The search ends at once if it finds what it seeks, and only running it tells whether it does."
 	valueSize  = "Reads of one value are not probed, so its size is learnt from the first reply."
 )
 
@@ -118,7 +119,7 @@ var catalogue = []way{
 
 	{name: "lrange", data: list, send: `LRANGE list 0 -1`},
 	{name: "sort", data: list, send: `SORT list ALPHA LIMIT 0 10`},
-	{name: "lpos", data: list, send: `LPOS list absent`},
+	{name: "lpos", data: list, send: `LPOS list absent`, unforeseen: earlyEnd},
 	{name: "linsert", data: list, send: `LINSERT list BEFORE m{1000000} v`},
 	{name: "lpop-count", data: list, send: `LPOP list {1000000}`},
 	{name: "ltrim", data: list, send: `LTRIM list 0 9`},
@@ -140,7 +141,7 @@ var catalogue = []way{
 	{name: "xreadgroup", data: stream, send: `XREADGROUP GROUP g c STREAMS stream >`},
 	{name: "xdel-wide", data: stream, send: `XDEL stream 300000*(#-0)`},
 	{name: "xtrim", data: stream, send: `XTRIM stream MAXLEN 10`},
-	{name: "xpending-idle", data: pending, send: `XPENDING pending g IDLE 86400000 - + 10`},
+	{name: "xpending-idle", data: pending, send: `XPENDING pending g IDLE 86400000 - + 10`, unforeseen: earlyEnd},
 	{name: "xautoclaim", data: pending, send: `XAUTOCLAIM pending g other 0 0 COUNT {300000}`},
 	{name: "xack-wide", data: pending, send: `XACK pending g 300000*(#-0)`},
 	{name: "xadd-delref", data: pending, send: `XADD pending DELREF MAXLEN 10 * f v`, since: version{8, 2}},

@@ -66,7 +66,7 @@ type Extent struct {
 	Offset, Cap     int64
 	MinIdle         int64 // a Stepped range counts only the pending entries that are idle this long
 	Deadline        int64 // a Deletion deletes only if this Unix time, in milliseconds, has passed
-	Times           int64 // reply items for each element
+	Times           int64 // reply items, or the like in work, for each element
 	Measure         Measure
 	Type            Type
 	Only            TypeSet // with AnyType: the types that it takes, or 0 for all

@@ -74,6 +74,7 @@ var claimStep = Cost{Class: CursorStep, Bound: "COUNT, up to the group's pending
 			}
 		}
 		d.setGroup(args, 1)
+		d.Times = 10 // Redis looks at that many entries for each, and a claim costs about as much
 		return d.HasCount && d.Cap > 0 && d.Cap <= highestCount
 	},
 }
