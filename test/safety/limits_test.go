@@ -3,6 +3,7 @@
 package safety
 
 import (
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ const tooManyClients = "-ERR max number of clients reached"
 func hoard(t *testing.T, p *harness.Proxy, size int) *redistest.Conn {
 	c := served(t, p)
 	c.Write("*2\r\n" + bulk("HGETALL") + "$400000000\r\n")
-	_ = <-writeInBackground(c.NetConn, noise(mib), size) // it fails if the client is closed
+	writeUntilClosed(c.NetConn, noise(mib), size)
 	return c
 }
 
@@ -36,13 +37,13 @@ func TestClientOverItsCapIsClosedAlone(t *testing.T) {
 		"one request": func(t *testing.T, p *harness.Proxy) *redistest.Conn { return hoard(t, p, 20) },
 		"unread replies": func(t *testing.T, p *harness.Proxy) *redistest.Conn {
 			c := served(t, p)
-			_ = <-writeInBackground(c.NetConn, redistest.Encode("ECHO", noise(8*kib)), 8000)
+			writeUntilClosed(c.NetConn, redistest.Encode("ECHO", noise(8*kib)), 8000)
 			return c
 		},
 		"open transaction": func(t *testing.T, p *harness.Proxy) *redistest.Conn {
 			c := served(t, p)
 			harness.Expect(t, c, "MULTI", ok)
-			_ = <-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(8*kib)), 3000)
+			writeUntilClosed(c.NetConn, redistest.Encode("SET", "k", noise(8*kib)), 3000)
 			return c
 		},
 	} {
@@ -102,7 +103,7 @@ func TestTotalCapSparesSmallClientsOfAFrozenRedis(t *testing.T) {
 	server.Freeze()
 	small.Send("INCR", "n")
 	for _, c := range conns {
-		_ = <-writeInBackground(c.NetConn, redistest.Encode("SET", "k", noise(30*kib)), 16)
+		writeUntilClosed(c.NetConn, redistest.Encode("SET", "k", noise(30*kib)), 16)
 	}
 	waitUntilStill(t, p)
 	if held := int64(p.Metric("respguard_buffered_bytes")); held > limit+mib {
@@ -231,4 +232,9 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 	harness.Eventually(t, "descriptors to be freed", func() bool { return descriptors(t, p) < limit/2 })
 	expectNothingHeld(p)
 	harness.Expect(t, p.Dial(), "RPUSH list a ; BLPOP list 0", ":1", "*2")
+}
+
+// writeUntilClosed writes text so many times over, or until the proxy closes the client.
+func writeUntilClosed(conn net.Conn, text string, times int) {
+	<-writeInBackground(conn, text, times) //nolint:errcheck // the close is what is expected
 }
