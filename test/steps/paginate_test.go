@@ -207,7 +207,7 @@ func TestSnapshotsWidenNoACL(t *testing.T) {
 
 func TestWalksTakeTurnsAcrossLoops(t *testing.T) {
 	t.Parallel()
-	s := startWith(t, harness.Options{Config: "rules: {" + rules + ", paginate_max_bytes: 300KiB}", Threads: 3})
+	s := startWith(t, harness.Options{Config: "merge_reads: false\nrules: {" + rules + ", paginate_max_bytes: 300KiB}", Threads: 3})
 	fill(s.direct, "list", "l", 20_000)
 	want := s.direct.Do("LRANGE", "l", "0", "-1")
 	var clients []*redistest.Conn

@@ -38,7 +38,7 @@ func (s site) each(t *testing.T, cases map[string]func(*testing.T, site, *redist
 
 func TestClusterLooksLikeOneRedis(t *testing.T) {
 	t.Parallel()
-	startSite(t, 0, harness.Options{Threads: 2, Config: "rules: {big_read: {max_elements: 20000}}"}).each(t, map[string]func(*testing.T, site, *redistest.Conn){
+	startSite(t, 0, harness.Options{Threads: 2, Config: "exemptions: [{command: MGET, max_elements: 20000, reason: a wide split}]"}).each(t, map[string]func(*testing.T, site, *redistest.Conn){
 		"routes by slot":           routesBySlot,
 		"splits across slots":      splitsAcrossSlots,
 		"scans on any proxy":       scansOnAnyProxy,
