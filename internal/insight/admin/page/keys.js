@@ -29,7 +29,7 @@ const COLUMNS = {
 
 function nameCell(e) {
   const open = listing.open.has(entryID(e));
-  const name = e.kind === "glob" || e.kind === "command" ? `${e.commands[0].command} ${e.key}` : e.key + (e.cut ? "…" : "");
+  const name = e.kind === "glob" || e.kind === "command" || e.kind === "script" && e.key === "" ? `${e.commands[0].command} ${e.key}` : e.key + (e.cut ? "…" : "");
   return [h("button", { type: "button", "aria-expanded": String(open) }, keyName(name)), !open && e.advice[0] && h("small", e.advice[0])];
 }
 
