@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,8 +51,9 @@ type Options struct {
 
 // Server is a running admin server.
 type Server struct {
-	http *http.Server
-	addr string
+	serving sync.WaitGroup
+	http    *http.Server
+	addr    string
 }
 
 // Listen starts a server, which runs until Close. A new process can listen on
@@ -71,11 +73,11 @@ func Listen(options Options) (*Server, error) {
 		Handler: routes(options, access), ErrorLog: errorLog, ConnState: limitConnections(), MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 	}}
-	go func() {
+	s.serving.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			options.Logger.Error("the admin server stopped", zap.Error(err))
 		}
-	}()
+	})
 	return s, nil
 }
 
@@ -89,6 +91,7 @@ func (s *Server) Close() {
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close()
 	}
+	s.serving.Wait() // Shutdown misses a listener that Serve has yet to begin on
 }
 
 func limitConnections() func(net.Conn, http.ConnState) {

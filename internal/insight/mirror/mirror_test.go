@@ -276,7 +276,7 @@ func TestNothingIsSentTwice(t *testing.T) {
 	r := start(t, func(cfg *config.Config) { cfg.Mirror.QueueBytes, cfg.Timeouts.Reply = config.KiB, 500*time.Millisecond })
 	r.canary.Freeze()
 	r.copy(0, "INCR n; INCR n; SET big "+strings.Repeat("x", 1024))
-	stats := r.await("the mirror to time out", func(s Stats) bool { return !s.Connected })
+	stats := r.await("the mirror to time out", func(s Stats) bool { return !s.Connected && s.Drops["link_lost"] > 0 && s.QueuedBytes == 0 })
 	if stats.Drops["link_lost"] != 2 || stats.Drops["queue_full"] != 1 || stats.QueuedBytes != 0 || !strings.Contains(stats.Problem, "no reply") {
 		t.Errorf("got %+v", stats)
 	}
