@@ -76,18 +76,14 @@ func (s *stage) expectEach(cases [][2]string) {
 	}
 }
 
-// login returns a new client, logged in as a new user with these permissions.
 func (s *stage) login(user, permissions string) *redistest.Conn {
 	s.t.Helper()
-	s.admin("ACL SETUSER " + user + " on >password " + permissions)
-	c := s.Dial()
-	harness.Must(s.t, c, "AUTH "+user+" password")
-	return c
+	return harness.Login(s.t, s.direct, s.Dial, user, permissions)
 }
 
 func (s *stage) calls(command string) int {
 	s.t.Helper()
-	return harness.Stat(s.t, s.server, "cmdstat_"+command+":calls=")
+	return harness.Calls(s.t, s.server, command)
 }
 
 // wantCalls checks how often Redis has run a command.

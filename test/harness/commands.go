@@ -99,6 +99,16 @@ func Must(t testing.TB, c *redistest.Conn, text string) {
 	}
 }
 
+// Login creates a user with these permissions through admin, and returns a new client that is
+// logged in as that user.
+func Login(t testing.TB, admin *redistest.Conn, dial func() *redistest.Conn, user, permissions string) *redistest.Conn {
+	t.Helper()
+	Must(t, admin, "ACL SETUSER "+user+" on >password "+permissions)
+	c := dial()
+	Must(t, c, "AUTH "+user+" password")
+	return c
+}
+
 // Stat returns the number that follows label in the server's INFO, or 0 if
 // there is none. Labels look like "blocked_clients:" or "cmdstat_get:calls=".
 func Stat(t testing.TB, server *redistest.Server, label string) int {
@@ -111,6 +121,12 @@ func Stat(t testing.TB, server *redistest.Server, label string) int {
 	n := 0
 	_, _ = fmt.Sscanf(rest, "%d", &n) // it stays 0 if there is no number
 	return n
+}
+
+// Calls returns how often the server has run a command.
+func Calls(t testing.TB, server *redistest.Server, command string) int {
+	t.Helper()
+	return Stat(t, server, "cmdstat_"+command+":calls=")
 }
 
 // WaitStat waits until Stat has the wanted value.

@@ -110,18 +110,14 @@ func (s *stage) expect(commands string, prefixes ...string) {
 	harness.Expect(s.t, s.client, commands, prefixes...)
 }
 
-// login returns a new client, logged in as a new user with these permissions.
 func (s *stage) login(user, permissions string) *redistest.Conn {
 	s.t.Helper()
-	s.admin("ACL SETUSER " + user + " on >password " + permissions)
-	c := s.Dial()
-	harness.Must(s.t, c, "AUTH "+user+" password")
-	return c
+	return harness.Login(s.t, s.direct, s.Dial, user, permissions)
 }
 
 func (s *stage) calls(command string) int {
 	s.t.Helper()
-	return harness.Stat(s.t, s.server, "cmdstat_"+command+":calls=")
+	return harness.Calls(s.t, s.server, command)
 }
 
 func (s *stage) hits(action string) float64 {
