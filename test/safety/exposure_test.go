@@ -131,7 +131,8 @@ func TestCertificateIsLentToThoseWhoMayHaveIt(t *testing.T) {
 
 func TestHTTPRunsNothing(t *testing.T) {
 	t.Parallel()
-	_, relay, p := frontThroughRelay(t, harness.Options{})
+	_, relay, p := frontThroughRelay(t, harness.Options{}, "--lazyfree-lazy-expire", "no")
+	p.WaitStderr("lazyfree settings are off") // so the proxy's own CONFIG GET is not among the requests below
 	bystander := served(t, p)
 	const body = "\r\nSET k v\r\n"
 	requests := []string{
